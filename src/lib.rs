@@ -1,0 +1,1 @@
+//! A Redis-protocol caching sidecar.
