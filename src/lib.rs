@@ -1,1 +1,3 @@
 //! A Redis-protocol caching sidecar.
+
+pub mod config;

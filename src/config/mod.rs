@@ -1,0 +1,29 @@
+//! Settings: a flag beats `NEARSIDE_*`, which beats the file, which beats the default.
+//!
+//! Each table of the file has a source file here that reads its own [`section::Section`].
+//! This module imports nothing from the rest of the crate and opens no sockets.
+
+mod cli;
+mod error;
+mod file;
+mod l1;
+mod limits;
+mod listen;
+mod pattern;
+mod rules;
+mod section;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod upstream;
+mod values;
+
+pub use cli::{Cli, Subcommand};
+pub use error::{ConfigError, Invalid};
+pub use l1::L1Settings;
+pub use limits::Limits;
+pub use listen::ListenAddr;
+pub use pattern::Pattern;
+pub use rules::{Rule, Rules};
+pub use settings::{Consistency, Settings};
+pub use upstream::{Address, Credentials, Upstream};

@@ -1,0 +1,137 @@
+//! The settings in effect, and the top level of the file.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::{env, fmt, thread};
+
+use super::file::File;
+use super::section::{Overrides, Section};
+use super::{
+    Address, Cli, ConfigError, Invalid, L1Settings, Limits, ListenAddr, Rules, Upstream, listen,
+    values,
+};
+
+const MOST_DEFAULT_THREADS: usize = 4;
+
+/// `Debug` prints every setting and hides secrets.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub upstream: Upstream,
+    /// Never empty.
+    pub listen: Vec<ListenAddr>,
+    pub admin: Option<SocketAddr>,
+    pub l1: L1Settings,
+    pub consistency: Consistency,
+    pub threads: usize,
+    pub limits: Limits,
+    pub rules: Rules,
+}
+
+impl Settings {
+    /// Combines the flags, this process's environment and the file that either of them names.
+    pub fn load(cli: &Cli) -> Result<Self, ConfigError> {
+        if !cli.stray.is_empty() {
+            return Err(ConfigError::at(
+                "unexpected argument",
+                "a URL goes after --upstream and a file after --config; see --help",
+            ));
+        }
+        let env = &|name: &str| env::var_os(name);
+        let overrides = Overrides { cli, env };
+        let from_variable = || overrides.variable("NEARSIDE_CONFIG").map(PathBuf::from);
+        let file = match cli.config.clone().or_else(from_variable) {
+            Some(path) => File::read(&path)?,
+            None => File::default(),
+        };
+        Self::read(&file, overrides)
+    }
+
+    pub(super) fn read(file: &File, overrides: Overrides) -> Result<Self, ConfigError> {
+        let table = file.parse()?;
+        let mut top = Section::top(file, &table, overrides);
+        let upstream = top.get("upstream", Upstream::from_str)?;
+        let listen = top.list("listen", ListenAddr::from_str)?;
+        let admin = top.get("admin", listen::admin)?;
+        let consistency = top.get("consistency", Consistency::from_str)?;
+        let threads = top.get("threads", threads)?;
+        let l1 = L1Settings::read(top.table("l1")?)?;
+        let limits = Limits::read(top.table("limits")?)?;
+        let rules = Rules::read(top.tables("rule")?)?;
+        // Before anything is called missing, since it may only be misspelt.
+        top.finish()?;
+
+        let upstream = upstream.ok_or(ConfigError::at(
+            "upstream is required",
+            "pass --upstream redis://127.0.0.1:6379, or set it in NEARSIDE_UPSTREAM or a --config file",
+        ))?;
+        let listen = listen.unwrap_or_else(|| vec![ListenAddr::default()]);
+        if listen.is_empty() {
+            return Err(top.error("listen", "needs at least one address"));
+        }
+        if listen.iter().any(|own| is_same(own, &upstream.address)) {
+            return Err(top.error("upstream", "is the address that the sidecar listens on"));
+        }
+        Ok(Self {
+            upstream,
+            listen,
+            admin: admin.flatten(),
+            l1,
+            consistency: consistency.unwrap_or_default(),
+            threads: threads.unwrap_or_else(default_threads),
+            limits,
+            rules,
+        })
+    }
+}
+
+fn is_same(own: &ListenAddr, upstream: &Address) -> bool {
+    match (own, upstream) {
+        (ListenAddr::Unix(own), Address::Unix(path)) => own == path,
+        (ListenAddr::Tcp(own), Address::Tcp { .. }) => {
+            listen::socket_addr(&upstream.to_string()) == Some(*own)
+        }
+        _ => false,
+    }
+}
+
+fn threads(text: &str) -> Result<usize, Invalid> {
+    match values::count(text) {
+        Ok(threads @ ..=256) => Ok(threads),
+        _ => Err(Invalid("expected a whole number from 1 to 256")),
+    }
+}
+
+fn default_threads() -> usize {
+    thread::available_parallelism().map_or(1, |cpus| cpus.get().min(MOST_DEFAULT_THREADS))
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Consistency {
+    /// A hit is answered at once, and sees every write that came before a reply already delivered.
+    #[default]
+    Ordered,
+    /// A hit waits for a PING sent after the read arrived, which makes reads linearizable.
+    Strict,
+}
+
+impl FromStr for Consistency {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "ordered" => Ok(Self::Ordered),
+            "strict" => Ok(Self::Strict),
+            _ => Err(Invalid("expected ordered or strict")),
+        }
+    }
+}
+
+impl fmt::Display for Consistency {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Ordered => "ordered",
+            Self::Strict => "strict",
+        })
+    }
+}
