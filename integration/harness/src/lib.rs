@@ -1,0 +1,32 @@
+//! What every test against real servers shares.
+//!
+//! - [`Redis`]: a throwaway server of one [`Flavour`].
+//! - [`Sidecar`]: the binary under test, with its log and counters.
+//! - [`Client`]: a raw connection that shows the exact bytes, or a [`Value`].
+//! - [`Relay`]: a TCP hop that delays, holds, cuts or silences links.
+//!
+//! Everything blocks, panics on failure and stops what it started when dropped.
+
+mod client;
+mod flavour;
+mod info;
+mod port;
+mod process;
+mod redis;
+mod relay;
+mod request;
+mod sidecar;
+mod value;
+mod wait;
+
+pub use client::{Client, Endpoint, Protocol};
+pub use flavour::{Flavour, on_every_flavour, tools_dir};
+pub use info::Info;
+pub use port::Port;
+pub use process::{Process, Signal};
+pub use redis::{Redis, RedisBuilder};
+pub use relay::{Direction, Link, Relay};
+pub use request::Request;
+pub use sidecar::{Sidecar, SidecarBuilder};
+pub use value::Value;
+pub use wait::{PATIENCE, eventually, eventually_some, within};
