@@ -1,3 +1,4 @@
 //! A Redis-protocol caching sidecar.
 
 pub mod config;
+pub mod geo;
