@@ -1,4 +1,7 @@
 //! Tests of the built binary against real servers. `make setup` installs those.
 
+mod l1;
+mod promises;
 mod rig;
+mod settings;
 pub mod support;

@@ -1,0 +1,87 @@
+//! The byte budget, and what eviction keeps.
+
+use harness::{Client, eventually};
+
+use super::{gets, hits_among, stat};
+use crate::promises::relayed::{Relayed, read_often};
+use crate::support::nearside;
+
+fn small_l1() -> Relayed {
+    Relayed::with(nearside().args(["--l1-size", "1MiB"]))
+}
+
+/// Reads in batches, each often enough to be loaded, and checks the budget after each.
+fn fill(rig: &mut Relayed, reads: &[String], mut between: impl FnMut(&mut Client)) {
+    for batch in reads.chunks(100) {
+        rig.app.pipeline(batch);
+        rig.app.pipeline(batch);
+        let bytes = stat(&mut rig.app, "l1_bytes");
+        assert!(bytes <= 1 << 20, "{bytes} bytes");
+        between(&mut rig.app);
+    }
+}
+
+#[test]
+fn l1_stays_within_its_budget_and_uses_most_of_it() {
+    let mut rig = small_l1();
+    rig.direct.ok("DEBUG POPULATE 4000 key 1000");
+    let mut most_keys = 0;
+    fill(&mut rig, &gets("key", 0..4000), |app| {
+        most_keys = most_keys.max(stat(app, "l1_keys"))
+    });
+    assert!((400..1048).contains(&most_keys), "{most_keys} keys");
+    assert!(stat(&mut rig.app, "evictions") > 0);
+}
+
+#[test]
+fn the_budget_counts_overhead_so_that_nils_cannot_pile_up() {
+    let mut rig = small_l1();
+    fill(&mut rig, &gets("absent", 0..20_000), |_| ());
+    // Their names and replies alone come to a third of the budget.
+    assert!(stat(&mut rig.app, "evictions") > 0);
+}
+
+#[test]
+fn neither_one_large_value_nor_one_key_s_many_replies_break_the_budget() {
+    let mut rig = small_l1();
+    let value = "x".repeat(2 << 20);
+    rig.direct.ok(["SET", "key", &value]);
+    assert_eq!(read_often(&mut rig.app, "GET key"), value);
+    let ranges = (0..3000).map(|start| format!("GETRANGE key {start} {}", start + 1000));
+    fill(&mut rig, &ranges.collect::<Vec<_>>(), |_| ());
+}
+
+#[test]
+fn a_one_off_scan_neither_flushes_hot_keys_nor_is_tracked() {
+    let mut rig = small_l1();
+    rig.direct.pipeline([
+        "DEBUG POPULATE 50 hot 1000",
+        "DEBUG POPULATE 5000 cold 1000",
+    ]);
+    let hot = gets("hot", 0..50);
+    eventually("the hot keys are cached", || {
+        hits_among(&mut rig.app, &hot) == 50
+    });
+    rig.app.pipeline(gets("cold", 0..5000));
+    assert!(hits_among(&mut rig.app, &hot) >= 45);
+    assert!(rig.redis.info().number("tracking_total_keys") < 500);
+}
+
+#[test]
+fn keys_in_use_outlast_keys_that_were_loaded_and_forgotten() {
+    let mut rig = small_l1();
+    rig.direct.pipeline([
+        "DEBUG POPULATE 50 hot 1000",
+        "DEBUG POPULATE 8000 cold 1000",
+    ]);
+    let hot = gets("hot", 0..50);
+    eventually("the hot keys are cached", || {
+        hits_among(&mut rig.app, &hot) == 50
+    });
+    let mut missed = 0;
+    fill(&mut rig, &gets("cold", 0..8000), |app| {
+        missed += 50 - hits_among(app, &hot)
+    });
+    // Evicting in order of arrival would drop each hot key about eight times.
+    assert!(missed < 200, "{missed} misses");
+}
