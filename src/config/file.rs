@@ -8,6 +8,8 @@ use toml::de::DeTable;
 use super::ConfigError;
 
 const MAX_BYTES: u64 = 16 << 20;
+/// What text copied from a web page has in place of spaces and quotes.
+const LOOK_ALIKES: [char; 5] = ['\u{a0}', '“', '”', '‘', '’'];
 
 #[derive(Default)]
 pub(super) struct File {
@@ -55,7 +57,11 @@ impl File {
         let offset = error.span().map_or(0, |span| span.start);
         let line = self.text.lines().nth(self.lines_before(offset));
         let reason = error.message();
+        let pasted = line.is_some_and(|line| line.contains(LOOK_ALIKES));
         let problem = match line.and_then(assignment) {
+            Some((name, _)) if pasted => {
+                format!("{name}: {reason} (retype the line's curly quotes or no-break spaces)")
+            }
             Some((name, value)) if value.starts_with(['"', '\'', '[', '{']) => {
                 format!("{name}: {reason}")
             }

@@ -172,6 +172,14 @@ fn a_wrong_setting_in_the_file_names_itself_and_its_line() {
 }
 
 #[test]
+fn characters_that_only_look_right_are_named() {
+    for text in ["threads\u{a0}= 1", "consistency = “strict”"] {
+        let error = read("", &[], text).unwrap_err();
+        assert!(error.contains("curly quotes or no-break spaces"), "{error}");
+    }
+}
+
+#[test]
 fn a_wrong_flag_or_variable_names_itself() {
     let error = read("--l1-size lots", &[], UPSTREAM).unwrap_err();
     assert!(error.starts_with("--l1-size: expected a size"), "{error}");
