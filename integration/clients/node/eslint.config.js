@@ -1,0 +1,8 @@
+// CommonJS throughout, because only `require` finds packages through NODE_PATH.
+const js = require("@eslint/js");
+const globals = require("globals");
+
+module.exports = [
+  js.configs.recommended,
+  { languageOptions: { sourceType: "commonjs", globals: globals.node } },
+];
