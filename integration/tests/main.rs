@@ -1,5 +1,6 @@
 //! Tests of the built binary against real servers. `make setup` installs those.
 
+mod clients;
 mod l1;
 mod promises;
 mod rig;
