@@ -1,0 +1,88 @@
+//! What a row asks of its peers: the data, the traffic and the arrangement of servers.
+
+use std::time::Duration;
+
+use crate::load::Stream;
+
+pub struct Workload {
+    /// Played straight to each peer's Redis before anything else.
+    pub data: Stream,
+    /// The first is the one compared. The others run alongside and are reported under it.
+    pub streams: Vec<Stream>,
+    pub warm: Warm,
+    pub layout: Layout,
+    /// What the floor answers to every request.
+    pub typical_reply: Vec<u8>,
+    /// GEO searches whose replies are compared with Redis's own after each run.
+    pub audit: Vec<String>,
+}
+
+impl Workload {
+    pub fn new(data: Stream, traffic: Stream) -> Self {
+        Self {
+            data,
+            streams: vec![traffic],
+            warm: Warm::Nothing,
+            layout: Layout::default(),
+            typical_reply: Vec::new(),
+            audit: Vec::new(),
+        }
+    }
+
+    /// Changes the stream that is compared.
+    pub fn with_traffic(mut self, change: impl FnOnce(&mut Stream)) -> Self {
+        change(&mut self.streams[0]);
+        self
+    }
+
+    pub fn with_layout(mut self, change: impl FnOnce(&mut Layout)) -> Self {
+        change(&mut self.layout);
+        self
+    }
+
+    pub fn alongside(mut self, streams: impl IntoIterator<Item = Stream>) -> Self {
+        self.streams.extend(streams);
+        self
+    }
+}
+
+/// How L1 reaches its steady state, in each sidecar and for each user.
+pub enum Warm {
+    Nothing,
+    /// These reads, one for each key, are repeated until they hit.
+    Sweep(Stream),
+    /// The row's own traffic runs for a while.
+    Traffic,
+    /// The same, deeply pipelined, so that writes have reached the colder keys too.
+    Pipelined,
+    /// Each run gets new servers, and is measured from its first request.
+    Cold,
+}
+
+#[derive(Clone)]
+pub struct Layout {
+    pub sidecars: usize,
+    /// Beyond the defaults and `--admin`.
+    pub sidecar_flags: &'static [&'static str],
+    /// Turns on `notify-keyspace-events KA` behind Nearside; the other peers have no use for it.
+    pub change_feed: bool,
+    /// Commands that prepare each peer's Redis.
+    pub redis_setup: Vec<String>,
+    /// Whether clients connect by Unix socket.
+    pub unix: bool,
+    /// A round trip to Redis longer than loopback's.
+    pub round_trip: Option<Duration>,
+}
+
+impl Default for Layout {
+    fn default() -> Self {
+        Self {
+            sidecars: 1,
+            sidecar_flags: &[],
+            change_feed: false,
+            redis_setup: Vec::new(),
+            unix: false,
+            round_trip: None,
+        }
+    }
+}
