@@ -1,6 +1,7 @@
 //! Tests of the built binary against real servers. `make setup` installs those.
 
 mod clients;
+pub mod differential;
 mod l1;
 mod promises;
 mod rig;
