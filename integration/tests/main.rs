@@ -2,6 +2,7 @@
 
 mod clients;
 pub mod differential;
+mod drop_in;
 mod l1;
 mod promises;
 mod rig;

@@ -23,7 +23,7 @@ pub use client::{Client, Endpoint, Protocol};
 pub use flavour::{Flavour, on_every_flavour, tools_dir};
 pub use info::Info;
 pub use port::Port;
-pub use process::{Process, Signal};
+pub use process::{Process, Signal, allow_many_open_files};
 pub use redis::{Redis, RedisBuilder};
 pub use relay::{Direction, Link, Relay};
 pub use request::Request;

@@ -5,13 +5,24 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread;
 
 pub use rustix::process::Signal;
-use rustix::process::{Pid, WaitId, WaitIdOptions, kill_process, waitid};
+use rustix::process::{
+    Pid, Resource, WaitId, WaitIdOptions, getrlimit, kill_process, setrlimit, waitid,
+};
 use tempfile::NamedTempFile;
 
 use crate::wait::eventually_some;
 
 /// How much of the log a failing test shows.
 const LOG_TAIL_LINES: usize = 40;
+
+/// Raises the usual limit of 1,024 open files, for this process and those it starts later.
+pub fn allow_many_open_files() {
+    const WANTED: u64 = 10_240;
+    let mut limit = getrlimit(Resource::Nofile);
+    let allowed = limit.maximum.map_or(WANTED, |maximum| maximum.min(WANTED));
+    limit.current = limit.current.map(|current| current.max(allowed));
+    setrlimit(Resource::Nofile, limit).expect("a higher limit on open files");
+}
 
 #[derive(Debug)]
 pub struct Process {
