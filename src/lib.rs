@@ -1,4 +1,32 @@
 //! A Redis-protocol caching sidecar.
+//!
+//! A module imports only from the rows below its own. The last two rows open no sockets.
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | [`app`] | Builds the parts and owns their tasks. |
+//! | [`frontend`], [`admin`] | Client connections; HTTP for operators. |
+//! | [`dispatch`] | Decides what a request needs, then does it. |
+//! | [`fill`] | The miss path. |
+//! | [`upstream`] | Links to Redis. |
+//! | [`socket`] | TCP and Unix streams, alike. |
+//! | [`command`], [`cache`], [`geo`] | The command table; L1; GEO arithmetic. |
+//! | [`resp`], [`config`], [`telemetry`], [`clock`] | The protocol; settings; metrics and logs; time. |
 
+#![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
+#![warn(clippy::print_stdout, clippy::print_stderr)]
+
+pub mod admin;
+pub mod app;
+pub mod cache;
+pub mod clock;
+pub mod command;
 pub mod config;
+pub mod dispatch;
+pub mod fill;
+pub mod frontend;
 pub mod geo;
+pub mod resp;
+pub mod socket;
+pub mod telemetry;
+pub mod upstream;

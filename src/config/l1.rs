@@ -17,11 +17,7 @@ pub struct L1Settings {
 
 impl Default for L1Settings {
     fn default() -> Self {
-        Self {
-            size: 256 << 20,
-            ttl: Duration::from_secs(60),
-            tracked_keys: 500_000,
-        }
+        Self { size: 256 << 20, ttl: Duration::from_secs(60), tracked_keys: 500_000 }
     }
 }
 

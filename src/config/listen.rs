@@ -85,14 +85,7 @@ mod tests {
 
     #[test]
     fn incomplete_addresses_and_host_names_are_refused() {
-        for text in [
-            "",
-            ":6380",
-            "127.0.0.1",
-            "127.0.0.1:65536",
-            "cache:6380",
-            "unix:",
-        ] {
+        for text in ["", ":6380", "127.0.0.1", "127.0.0.1:65536", "cache:6380", "unix:"] {
             assert!(text.parse::<ListenAddr>().is_err(), "{text}");
         }
     }

@@ -144,12 +144,7 @@ mod tests {
     use crate::config::tests::seeded;
 
     fn rule(keys: &str) -> Rule {
-        Rule {
-            name: keys.to_owned(),
-            keys: keys.parse().unwrap(),
-            l1: true,
-            l1_ttl: None,
-        }
+        Rule { name: keys.to_owned(), keys: keys.parse().unwrap(), l1: true, l1_ttl: None }
     }
 
     proptest! {

@@ -105,10 +105,7 @@ impl<'a> Section<'a> {
                     let value = node_text(item).and_then(|text| parse(&text));
                     value.map_err(|why| self.error_at(item.span().start, key, why))
                 };
-                Ok(items(node)
-                    .iter()
-                    .map(parse_item)
-                    .collect::<Result<_, _>>()?)
+                Ok(items(node).iter().map(parse_item).collect::<Result<_, _>>()?)
             }
         };
         values.map(Some).map_err(|why| self.error(key, why))
@@ -124,9 +121,7 @@ impl<'a> Section<'a> {
     pub fn tables(&mut self, key: &'static str) -> Result<Vec<Section<'a>>, ConfigError> {
         self.known.push(key);
         let nodes = self.node(key).map_or(&[][..], items).iter();
-        nodes
-            .map(|node| self.child(key, Some(node), None))
-            .collect()
+        nodes.map(|node| self.child(key, Some(node), None)).collect()
     }
 
     /// Refuses the first key in the file that nobody asked for.

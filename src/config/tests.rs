@@ -29,20 +29,13 @@ fn read(flags: &str, variables: &[(&str, &str)], text: &str) -> Result<Settings,
         let variable = variables.iter().find(|(name, _)| *name == wanted);
         variable.map(|(_, value)| value.into())
     };
-    let overrides = Overrides {
-        cli: &cli(flags),
-        env,
-    };
+    let overrides = Overrides { cli: &cli(flags), env };
     Settings::read(&File::new("a.toml".into(), text), overrides).map_err(|error| error.to_string())
 }
 
 #[test]
 fn only_the_upstream_has_no_default() {
-    assert!(
-        read("", &[], "")
-            .unwrap_err()
-            .starts_with("upstream is required")
-    );
+    assert!(read("", &[], "").unwrap_err().starts_with("upstream is required"));
     let settings = read("", &[], UPSTREAM).unwrap();
     assert_eq!(settings.listen, ["127.0.0.1:6380".parse().unwrap()]);
     assert_eq!(settings.admin, None);
@@ -54,13 +47,8 @@ fn only_the_upstream_has_no_default() {
 #[test]
 fn a_flag_beats_a_variable_which_beats_the_file() {
     let text = format!("{UPSTREAM}[l1]\nttl = '3s'");
-    let ttl = |flags, value| {
-        read(flags, &[("NEARSIDE_L1_TTL", value)], &text)
-            .unwrap()
-            .l1
-            .ttl
-            .as_secs()
-    };
+    let ttl =
+        |flags, value| read(flags, &[("NEARSIDE_L1_TTL", value)], &text).unwrap().l1.ttl.as_secs();
     assert_eq!(ttl("--l1-ttl 1s", "2s"), 1);
     assert_eq!(ttl("", "2s"), 2);
     assert_eq!(ttl("", ""), 3);
@@ -92,10 +80,7 @@ fn flags_variables_and_the_file_can_say_the_same() {
     ] {
         assert_eq!(format!("{:?}", settings.unwrap()), expected);
     }
-    assert_eq!(
-        cli(&format!("{flags} check")).command,
-        Some(Subcommand::Check)
-    );
+    assert_eq!(cli(&format!("{flags} check")).command, Some(Subcommand::Check));
 }
 
 #[test]
@@ -104,9 +89,7 @@ fn each_limit_reaches_its_own_field() {
         "{UPSTREAM}[limits]\nargument_size = '2b'\nunread_pipeline = '3b'\nqueued_requests = 4\n\
          pinned_links = 5\nsubscriber_output = '6b'\ntimeout = '7s'"
     );
-    let limits = read("", &[("NEARSIDE_LIMITS_CLIENTS", "1")], &text)
-        .unwrap()
-        .limits;
+    let limits = read("", &[("NEARSIDE_LIMITS_CLIENTS", "1")], &text).unwrap().limits;
     assert_eq!(
         format!("{limits:?}"),
         "Limits { clients: 1, argument_size: 2, unread_pipeline: 3, queued_requests: 4, \
@@ -126,10 +109,7 @@ fn rules_keep_their_order_and_get_defaults() {
         Some((rule.name.as_str(), rule.l1, rule.l1_ttl))
     };
     assert_eq!(found("a:lock:1"), Some(("locks", false, None)));
-    assert_eq!(
-        found("a:1"),
-        Some(("rule-2", true, Some(Duration::from_secs(2))))
-    );
+    assert_eq!(found("a:1"), Some(("rule-2", true, Some(Duration::from_secs(2)))));
     assert_eq!(found("b"), None);
 }
 
@@ -148,18 +128,12 @@ fn a_wrong_setting_in_the_file_names_itself_and_its_line() {
         ("threads = [1]", "line 2: threads: expected one value"),
         ("listen = []", "line 2: listen: needs at least one"),
         ("listen = [\n1,\n'x']", "line 4: listen: expected IP:PORT"),
-        (
-            "lisen = 1",
-            "line 2: lisen: unknown setting; expected upstream, listen",
-        ),
+        ("lisen = 1", "line 2: lisen: unknown setting; expected upstream, listen"),
         ("l1 = 1", "line 2: l1: expected a table"),
         ("[l1]\r\n\r\nttl = 60", "line 4: l1.ttl: needs a unit"),
         ("[l1]\nsize = 512mb", "line 3: size: "),
         ("[limits]\nclient = 1", "line 3: limits.client: unknown"),
-        (
-            "[[rule]]\nkeys = 'a'\n[[rule]]\nl1 = true",
-            "line 4: rule.keys: is required",
-        ),
+        ("[[rule]]\nkeys = 'a'\n[[rule]]\nl1 = true", "line 4: rule.keys: is required"),
         ("[[rule]]\nkey = 'a'", "line 3: rule.key: unknown"),
         (
             "[[rule]]\nkeys = 'a'\n[[rule]]\nkeys = 'b'\nname = 'rule-1'",
@@ -189,15 +163,9 @@ fn a_wrong_flag_or_variable_names_itself() {
 
 #[test]
 fn a_sidecar_is_not_its_own_upstream() {
-    for flags in [
-        "--upstream redis://localhost:6380",
-        "--upstream unix:///a --listen unix:/a",
-    ] {
+    for flags in ["--upstream redis://localhost:6380", "--upstream unix:///a --listen unix:/a"] {
         let error = read(flags, &[], "").unwrap_err();
-        assert_eq!(
-            error,
-            "--upstream: is the address that the sidecar listens on"
-        );
+        assert_eq!(error, "--upstream: is the address that the sidecar listens on");
     }
 }
 

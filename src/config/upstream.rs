@@ -62,10 +62,7 @@ impl FromStr for Upstream {
             None => return Err(Invalid("options after ? are not supported")),
         }
         let credentials = credentials(login)?;
-        Ok(Self {
-            address,
-            credentials,
-        })
+        Ok(Self { address, credentials })
     }
 }
 
@@ -97,18 +94,14 @@ fn host_name(host: &str) -> Option<String> {
 fn unix_address(path: &str) -> Result<Address, Invalid> {
     match percent_decode_str(path).decode_utf8() {
         Ok(path) if path.len() > 1 && path.starts_with('/') => Ok(Address::Unix((*path).into())),
-        _ => Err(Invalid(
-            "expected a full path, as in unix:///run/redis.sock",
-        )),
+        _ => Err(Invalid("expected a full path, as in unix:///run/redis.sock")),
     }
 }
 
 fn refuse_db(db: &str) -> Result<(), Invalid> {
     match db {
         "" | "0" => Ok(()),
-        _ => Err(Invalid(
-            "must not name a db; apps SELECT their own, so put it in the app's URL",
-        )),
+        _ => Err(Invalid("must not name a db; apps SELECT their own, so put it in the app's URL")),
     }
 }
 
@@ -117,9 +110,9 @@ fn credentials(login: &str) -> Result<Option<Credentials>, Invalid> {
         return Ok(None);
     }
     // redis-cli takes a lone word for the password, and most libraries for the user.
-    let (user, password) = login.split_once(':').ok_or(Invalid(
-        "one word before the @ is ambiguous; write :password@ or user:password@",
-    ))?;
+    let (user, password) = login
+        .split_once(':')
+        .ok_or(Invalid("one word before the @ is ambiguous; write :password@ or user:password@"))?;
     let decode = |text| percent_decode_str(text).collect();
     Ok(Some(Credentials {
         user: decode(if user.is_empty() { DEFAULT_USER } else { user }),
@@ -184,21 +177,15 @@ mod tests {
     #[test]
     fn an_ipv6_host_is_stored_without_brackets() {
         let (host, port) = ("::1".to_owned(), 7000);
-        assert_eq!(
-            upstream("redis://[::1]:7000").address,
-            Address::Tcp { host, port }
-        );
+        assert_eq!(upstream("redis://[::1]:7000").address, Address::Tcp { host, port });
     }
 
     #[test]
     fn passwords_work_percent_encoded_or_pasted() {
-        for (written, password) in [
-            ("p%40s%ff", &b"p@s\xff"[..]),
-            ("a/b#c?d@e:f", b"a/b#c?d@e:f"),
-        ] {
-            let credentials = upstream(&format!("redis://m%65:{written}@cache"))
-                .credentials
-                .unwrap();
+        for (written, password) in [("p%40s%ff", &b"p@s\xff"[..]), ("a/b#c?d@e:f", b"a/b#c?d@e:f")]
+        {
+            let credentials =
+                upstream(&format!("redis://m%65:{written}@cache")).credentials.unwrap();
             assert_eq!(credentials.user, "me");
             assert_eq!(credentials.password, password);
         }

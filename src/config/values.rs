@@ -109,21 +109,10 @@ mod tests {
 
     #[test]
     fn nonsense_zero_and_huge_values_are_refused() {
-        for text in [
-            "", "mb", "0", "0mb", "-1mb", "1,5gb", "1.2.3mb", "9999gb", "5 é",
-        ] {
+        for text in ["", "mb", "0", "0mb", "-1mb", "1,5gb", "1.2.3mb", "9999gb", "5 é"] {
             assert!(size(text).is_err(), "{text}");
         }
-        for text in [
-            "",
-            "s",
-            "0",
-            "0s",
-            "-1s",
-            "10us",
-            "2y",
-            "99999999999999999999s",
-        ] {
+        for text in ["", "s", "0", "0s", "-1s", "10us", "2y", "99999999999999999999s"] {
             assert!(duration(text).is_err(), "{text}");
         }
         for text in ["", "0", "-1", "1.5", "10,000", "1000000001"] {

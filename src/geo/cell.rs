@@ -17,17 +17,11 @@ pub struct Cell {
 
 /// The score that GEOADD stores for `position`, or `None` if the server would refuse it.
 pub fn score_of(position: Position) -> Option<f64> {
-    position
-        .is_valid()
-        .then(|| Cell::at(position, MAX_STEP).bits() as f64)
+    position.is_valid().then(|| Cell::at(position, MAX_STEP).bits() as f64)
 }
 
 impl Cell {
-    pub(super) const WORLD: Self = Self {
-        x: 0,
-        y: 0,
-        step: 0,
-    };
+    pub(super) const WORLD: Self = Self { x: 0, y: 0, step: 0 };
 
     /// On the eastern or northern edge of the map, the result lies off the grid.
     pub(super) fn at(position: Position, step: u8) -> Self {
@@ -46,17 +40,11 @@ impl Cell {
 
     /// The finest cell of `score`. Negative, infinite and too large scores have none.
     pub(super) fn of_score(score: f64) -> Option<Self> {
-        Self::WORLD
-            .holds(score)
-            .then(|| Self::of_bits(score as u64))
+        Self::WORLD.holds(score).then(|| Self::of_bits(score as u64))
     }
 
     pub(super) fn of_bits(bits: u64) -> Self {
-        Self {
-            x: gather(bits >> 1),
-            y: gather(bits),
-            step: MAX_STEP,
-        }
+        Self { x: gather(bits >> 1), y: gather(bits), step: MAX_STEP }
     }
 
     pub(super) fn bits(self) -> u64 {
@@ -96,11 +84,7 @@ impl Cell {
 
     pub(super) fn ancestor(self, step: u8) -> Self {
         let shift = self.step - step;
-        Self {
-            x: self.x >> shift,
-            y: self.y >> shift,
-            step,
-        }
+        Self { x: self.x >> shift, y: self.y >> shift, step }
     }
 
     pub(super) fn overlaps(self, other: Self) -> bool {
@@ -112,11 +96,7 @@ impl Cell {
     pub(super) fn closest_to(self, target: Self) -> Self {
         let shift = MAX_STEP - self.step;
         let clamp = |index: u32, own: u32| index.clamp(own << shift, ((own + 1) << shift) - 1);
-        Self {
-            x: clamp(target.x, self.x),
-            y: clamp(target.y, self.y),
-            step: MAX_STEP,
-        }
+        Self { x: clamp(target.x, self.x), y: clamp(target.y, self.y), step: MAX_STEP }
     }
 
     /// The cell `east` columns and `north` rows away. Both axes wrap.
@@ -140,10 +120,7 @@ impl Cell {
     /// For a finest cell, the position that the server reports for its members.
     pub fn centre(self) -> Position {
         let (low, high) = (self.south_west(), self.north_east());
-        Position {
-            lon: (low.lon + high.lon) / 2.0,
-            lat: (low.lat + high.lat) / 2.0,
-        }
+        Position { lon: (low.lon + high.lon) / 2.0, lat: (low.lat + high.lat) / 2.0 }
     }
 
     fn corner(self, x: u32, y: u32) -> Position {
@@ -168,16 +145,12 @@ const LANES: [u64; 6] = [
 
 /// Moves bit `i` to bit `2i`.
 fn spread(index: u32) -> u64 {
-    (0..5)
-        .rev()
-        .fold(index.into(), |bits, i| (bits | bits << (1 << i)) & LANES[i])
+    (0..5).rev().fold(index.into(), |bits, i| (bits | bits << (1 << i)) & LANES[i])
 }
 
 /// Moves bit `2i` to bit `i`.
 fn gather(bits: u64) -> u32 {
-    (0..5).fold(bits & LANES[0], |bits, i| {
-        (bits | bits >> (1 << i)) & LANES[i + 1]
-    }) as u32
+    (0..5).fold(bits & LANES[0], |bits, i| (bits | bits >> (1 << i)) & LANES[i + 1]) as u32
 }
 
 #[cfg(test)]
@@ -186,10 +159,7 @@ mod tests {
 
     #[test]
     fn scores_and_positions_are_the_servers() {
-        let score = score_of(Position {
-            lon: 13.361389,
-            lat: 38.115556,
-        });
+        let score = score_of(Position { lon: 13.361389, lat: 38.115556 });
         assert_eq!(score, Some(3_479_099_956_230_698.0));
         let cell = score.and_then(Cell::of_score);
         assert_eq!(cell.map(|cell| cell.centre().lon), Some(13.361389338970184));
@@ -197,21 +167,11 @@ mod tests {
 
     #[test]
     fn odd_scores_have_no_cell_but_fractions_do() {
-        let edge = score_of(Position {
-            lon: 180.0,
-            lat: 0.0,
-        })
-        .unwrap();
+        let edge = score_of(Position { lon: 180.0, lat: 0.0 }).unwrap();
         for score in [-0.5, f64::INFINITY, f64::NAN, 2f64.powi(52), edge] {
             assert_eq!(Cell::of_score(score), None, "{score}");
         }
         assert_eq!(Cell::of_score(7.9), Cell::of_score(7.0));
-        assert_eq!(
-            score_of(Position {
-                lon: 0.0,
-                lat: 85.06
-            }),
-            None
-        );
+        assert_eq!(score_of(Position { lon: 0.0, lat: 85.06 }), None);
     }
 }

@@ -81,12 +81,7 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..20_000 {
             let mut index = || ((1 << 25) + (rng.i32(-(1 << 25)..1 << 25) >> rng.u8(..26))) as u32;
-            let centre = Cell {
-                x: index(),
-                y: index(),
-                step: 26,
-            }
-            .centre();
+            let centre = Cell { x: index(), y: index(), step: 26 }.centre();
             for degrees in [centre.lon, centre.lat] {
                 assert_eq!(
                     text(Dialect::Fixed, degrees),
@@ -98,22 +93,13 @@ mod tests {
 
     #[test]
     fn shortest_digits_take_an_exponent_near_zero() {
-        assert_eq!(
-            text(Dialect::Shortest, 2.682209014892578e-6),
-            "2.682209014892578e-6"
-        );
+        assert_eq!(text(Dialect::Shortest, 2.682209014892578e-6), "2.682209014892578e-6");
     }
 
     #[test]
     fn a_reply_shows_its_dialect() {
-        assert_eq!(
-            Dialect::detect(b"13.36138933897018433", b"1"),
-            Some(Dialect::Fixed)
-        );
-        assert_eq!(
-            Dialect::detect(b"180", b"13.361389338970184"),
-            Some(Dialect::Shortest)
-        );
+        assert_eq!(Dialect::detect(b"13.36138933897018433", b"1"), Some(Dialect::Fixed));
+        assert_eq!(Dialect::detect(b"180", b"13.361389338970184"), Some(Dialect::Shortest));
         assert_eq!(Dialect::detect(b"180", b"0"), None);
     }
 }

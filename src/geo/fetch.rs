@@ -31,10 +31,7 @@ impl Fetch {
         };
         reply::array(4 + options.len(), out);
         let args = [name.as_bytes(), key, min.as_bytes(), max.as_bytes()];
-        for arg in args
-            .into_iter()
-            .chain(options.iter().map(|option| option.as_bytes()))
-        {
+        for arg in args.into_iter().chain(options.iter().map(|option| option.as_bytes())) {
             reply::bulk(arg, out);
         }
     }

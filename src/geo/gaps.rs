@@ -29,14 +29,10 @@ impl Gap {
     /// `None` for a fresh tile and for a split cell.
     pub fn of(node: &Node, cell: Cell, now: Millis) -> Option<Self> {
         match node {
-            Node::Tile(tile) if !tile.is_fresh(now) => Some(Self::Unloaded {
-                members: tile.len(),
-            }),
+            Node::Tile(tile) if !tile.is_fresh(now) => Some(Self::Unloaded { members: tile.len() }),
             Node::Tile(_) | Node::Split(_) => None,
             Node::Vacant(Some(estimate)) if estimate.members <= capacity(cell) => {
-                Some(Self::Unloaded {
-                    members: estimate.members,
-                })
+                Some(Self::Unloaded { members: estimate.members })
             }
             Node::Vacant(Some(estimate)) if now < estimate.until => Some(Self::Unloadable),
             Node::Vacant(_) => Some(Self::Uncounted),
@@ -60,11 +56,7 @@ impl Gaps {
         let depth = if self.counts.is_empty() { LOOKAHEAD } else { 0 };
         let deepest = cell.closest_to(target);
         for step in cell.step..=MAX_STEP.min(cell.step + depth) {
-            push(
-                &mut self.counts,
-                Fetch::Count(deepest.ancestor(step)),
-                MAX_COUNTS,
-            );
+            push(&mut self.counts, Fetch::Count(deepest.ancestor(step)), MAX_COUNTS);
         }
     }
 
@@ -74,11 +66,7 @@ impl Gaps {
 
     /// For a search that may yet prove too large: load nothing until its size is known.
     pub fn counts_first(self) -> Vec<Fetch> {
-        if self.counts.is_empty() {
-            self.loads
-        } else {
-            self.counts
-        }
+        if self.counts.is_empty() { self.loads } else { self.counts }
     }
 
     pub fn all(mut self) -> Vec<Fetch> {

@@ -36,23 +36,18 @@ impl NameIndex {
 
     pub fn insert(&mut self, name: &[u8], score: f64) {
         let hash = self.hasher.hash_one(name);
-        self.entries
-            .insert_unique(hash, Entry { hash, score }, |entry| entry.hash);
+        self.entries.insert_unique(hash, Entry { hash, score }, |entry| entry.hash);
     }
 
     pub fn remove(&mut self, name: &[u8], score: f64) {
         let hash = self.hasher.hash_one(name);
-        if let Ok(entry) = self
-            .entries
-            .find_entry(hash, |entry| *entry == Entry { hash, score })
-        {
+        if let Ok(entry) = self.entries.find_entry(hash, |entry| *entry == Entry { hash, score }) {
             entry.remove();
         }
     }
 
     /// Gives memory back, but keeps enough room that the next loads do not undo it.
     pub fn shrink(&mut self) {
-        self.entries
-            .shrink_to(self.len() + self.len() / 4, |entry| entry.hash);
+        self.entries.shrink_to(self.len() + self.len() / 4, |entry| entry.hash);
     }
 }

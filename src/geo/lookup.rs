@@ -57,9 +57,7 @@ impl Tiles {
     }
 
     fn find_fresh(&self, name: &[u8], now: Millis) -> Option<(&Tile, usize)> {
-        self.find(name)
-            .filter(|(tile, _)| tile.is_fresh(now))
-            .inspect(|(tile, _)| tile.warm())
+        self.find(name).filter(|(tile, _)| tile.is_fresh(now)).inspect(|(tile, _)| tile.warm())
     }
 
     fn distance<'a>(
@@ -68,10 +66,7 @@ impl Tiles {
         now: Millis,
         out: &mut Vec<u8>,
     ) -> Option<()> {
-        let position = |name| {
-            self.find_fresh(name, now)
-                .map(|(tile, at)| tile.position(at))
-        };
+        let position = |name| self.find_fresh(name, now).map(|(tile, at)| tile.position(at));
         let metres = position(args.next()?)?.distance(position(args.next()?)?);
         let unit = args.next().map_or(Some(1.0), parse_unit)?;
         (args.next().is_none() && !metres.is_nan()).then(|| reply::distance(metres, unit, out))

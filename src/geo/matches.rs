@@ -38,13 +38,7 @@ pub(super) struct Matches<'a> {
 impl<'a> Matches<'a> {
     pub fn new(region: &'a Region, found: &'a mut Vec<Match>) -> Self {
         found.clear();
-        Self {
-            region,
-            runs: SmallVec::new(),
-            scanned: 0,
-            found,
-            horizon: region.outer,
-        }
+        Self { region, runs: SmallVec::new(), scanned: 0, found, horizon: region.outer }
     }
 
     pub fn len(&self) -> usize {
@@ -57,11 +51,7 @@ impl<'a> Matches<'a> {
 
     /// Notes members for the next [`Self::scan`].
     pub fn add(&mut self, tile: &'a Tile, members: Range<usize>, visit: usize) {
-        self.runs.push(Run {
-            tile,
-            members,
-            visit,
-        });
+        self.runs.push(Run { tile, members, visit });
     }
 
     /// Finds which of the noted members are in the region and within the horizon.
@@ -69,20 +59,14 @@ impl<'a> Matches<'a> {
         let (centre, inner, horizon) = (self.region.vector, self.region.inner, self.horizon);
         for (index, run) in self.runs.iter().enumerate().skip(self.scanned) {
             let start = self.found.len();
-            self.found
-                .resize(start + run.members.len(), Match::default());
+            self.found.resize(start + run.members.len(), Match::default());
             let (slots, mut kept) = (&mut self.found[start..], 0);
-            for (vector, at) in run.tile.vectors()[run.members.clone()]
-                .iter()
-                .zip(run.members.start..)
+            for (vector, at) in
+                run.tile.vectors()[run.members.clone()].iter().zip(run.members.start..)
             {
                 let distance = centre.chord_squared(vector);
                 // Always writing and sometimes advancing avoids a branch that cannot be predicted.
-                slots[kept] = Match {
-                    distance,
-                    run: index as u32,
-                    at: at as u32,
-                };
+                slots[kept] = Match { distance, run: index as u32, at: at as u32 };
                 let mut keep = distance <= horizon;
                 if distance >= inner && keep {
                     keep = self.region.contains(run.tile.position(at));
@@ -97,9 +81,8 @@ impl<'a> Matches<'a> {
     /// Keeps the `count` nearest and any that the server might rank among them.
     pub fn keep_nearest(&mut self, count: usize) {
         if self.len() >= count {
-            let (_, last, _) = self
-                .found
-                .select_nth_unstable_by_key(count - 1, |found| found.distance.to_bits());
+            let (_, last, _) =
+                self.found.select_nth_unstable_by_key(count - 1, |found| found.distance.to_bits());
             self.horizon = self.horizon.min(widen(last.distance));
             self.found.retain(|found| found.distance <= self.horizon);
         }
@@ -107,9 +90,8 @@ impl<'a> Matches<'a> {
 
     fn keep_farthest(&mut self, count: usize) {
         if self.len() > count {
-            let (_, last, _) = self
-                .found
-                .select_nth_unstable_by_key(count - 1, |found| !found.distance.to_bits());
+            let (_, last, _) =
+                self.found.select_nth_unstable_by_key(count - 1, |found| !found.distance.to_bits());
             let nearest = narrow(last.distance);
             self.found.retain(|found| found.distance >= nearest);
         }
@@ -132,21 +114,12 @@ impl<'a> Matches<'a> {
             }
         }
         if let Some(order) = query.order {
-            let flip = if order == Order::Farthest {
-                u64::MAX
-            } else {
-                0
-            };
-            self.found
-                .sort_unstable_by_key(|found| found.distance.to_bits() ^ flip);
+            let flip = if order == Order::Farthest { u64::MAX } else { 0 };
+            self.found.sort_unstable_by_key(|found| found.distance.to_bits() ^ flip);
             for tied in self.found.chunk_by_mut(|a, b| a.distance == b.distance) {
                 tied.sort_unstable_by_key(|found| {
                     let run = &runs[found.run as usize];
-                    (
-                        run.visit,
-                        run.tile.score(found.at as usize).to_bits(),
-                        found.at,
-                    )
+                    (run.visit, run.tile.score(found.at as usize).to_bits(), found.at)
                 });
             }
         }

@@ -7,14 +7,7 @@ use super::sphere::Position;
 
 /// The geohash of `position` with `precision` characters, from 1 to 12.
 pub fn geohash_of(position: Position, precision: usize) -> Option<String> {
-    geohash::encode(
-        geohash::Coord {
-            x: position.lon,
-            y: position.lat,
-        },
-        precision,
-    )
-    .ok()
+    geohash::encode(geohash::Coord { x: position.lon, y: position.lat }, precision).ok()
 }
 
 /// The centre of a geohash, or `None` unless it is 1 to 12 characters of the geohash alphabet.
@@ -23,10 +16,7 @@ pub fn geohash_centre(hash: &str) -> Option<Position> {
         return None;
     }
     let (centre, ..) = geohash::decode(hash).ok()?;
-    Some(Position {
-        lon: centre.x,
-        lat: centre.y,
-    })
+    Some(Position { lon: centre.x, lat: centre.y })
 }
 
 impl Cell {
@@ -51,17 +41,11 @@ pub(super) fn server_geohash(position: Position) -> [u8; 11] {
 mod tests {
     use super::*;
 
-    const PALERMO: Position = Position {
-        lon: 13.361389,
-        lat: 38.115556,
-    };
+    const PALERMO: Position = Position { lon: 13.361389, lat: 38.115556 };
 
     #[test]
     fn places_and_cells_have_standard_names() {
-        assert_eq!(
-            &server_geohash(Cell::at(PALERMO, MAX_STEP).centre()),
-            b"sqc8b49rny0"
-        );
+        assert_eq!(&server_geohash(Cell::at(PALERMO, MAX_STEP).centre()), b"sqc8b49rny0");
         assert_eq!(Cell::at(PALERMO, 19).name()[..6], *"sqc8b4");
         assert!(geohash_centre("sqc8b49r").unwrap().distance(PALERMO) < 25.0);
     }

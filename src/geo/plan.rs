@@ -10,17 +10,8 @@ use super::sphere::{DEGREE, EARTH_RADIUS, Position};
 const MERCATOR_MAX: f64 = 20_037_726.37;
 
 /// Columns east and rows north of the centre.
-const VISITS: [(i32, i32); 9] = [
-    (0, 0),
-    (0, 1),
-    (0, -1),
-    (1, 0),
-    (-1, 0),
-    (1, 1),
-    (-1, 1),
-    (1, -1),
-    (-1, -1),
-];
+const VISITS: [(i32, i32); 9] =
+    [(0, 0), (0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, 1), (1, -1), (-1, -1)];
 
 pub(super) struct Plan {
     cells: [Cell; 9],
@@ -32,11 +23,7 @@ impl Plan {
     pub fn new(centre: Position, shape: Shape) -> Option<Self> {
         let (half_width, half_height) = shape.half_extent();
         let dy = half_height / EARTH_RADIUS / DEGREE;
-        let poleward = if centre.lat < 0.0 {
-            centre.lat - dy
-        } else {
-            centre.lat + dy
-        };
+        let poleward = if centre.lat < 0.0 { centre.lat - dy } else { centre.lat + dy };
         let dx = half_width / EARTH_RADIUS / (poleward * DEGREE).cos() / DEGREE;
         let (west, east) = (centre.lon - dx, centre.lon + dx);
         let (south, north) = (centre.lat - dy, centre.lat + dy);
@@ -45,10 +32,7 @@ impl Plan {
         if !home.is_on_grid() {
             return None;
         }
-        let (low, high) = (
-            home.neighbour(-1, -1).south_west(),
-            home.neighbour(1, 1).north_east(),
-        );
+        let (low, high) = (home.neighbour(-1, -1).south_west(), home.neighbour(1, 1).north_east());
         if home.step > 1
             && (high.lat < north || low.lat > south || high.lon < east || low.lon > west)
         {
@@ -56,10 +40,7 @@ impl Plan {
         }
 
         let (low, high) = (home.south_west(), home.north_east());
-        let mut plan = Self {
-            cells: [home; 9],
-            len: 1,
-        };
+        let mut plan = Self { cells: [home; 9], len: 1 };
         for &(column, row) in &VISITS[1..] {
             let useless = (row < 0 && low.lat < south)
                 || (row > 0 && high.lat > north)
@@ -82,10 +63,8 @@ impl Plan {
     /// The smallest cell that holds them all.
     pub fn enclosure(&self) -> Cell {
         let home = self.cells[0];
-        let differing = self
-            .cells()
-            .iter()
-            .fold(0, |bits, cell| bits | cell.x ^ home.x | cell.y ^ home.y);
+        let differing =
+            self.cells().iter().fold(0, |bits, cell| bits | cell.x ^ home.x | cell.y ^ home.y);
         home.ancestor(home.step - (u32::BITS - differing.leading_zeros()) as u8)
     }
 }

@@ -62,11 +62,7 @@ impl Shape {
     pub fn half_extent(self) -> (f64, f64) {
         match self {
             Self::Circle { radius, unit } => (radius * unit, radius * unit),
-            Self::Box {
-                width,
-                height,
-                unit,
-            } => (unit * (width / 2.0), unit * (height / 2.0)),
+            Self::Box { width, height, unit } => (unit * (width / 2.0), unit * (height / 2.0)),
         }
     }
 
@@ -74,11 +70,7 @@ impl Shape {
     pub fn reach(self) -> f64 {
         match self {
             Self::Circle { radius, unit } => radius * unit,
-            Self::Box {
-                width,
-                height,
-                unit,
-            } => {
+            Self::Box { width, height, unit } => {
                 let (x, y) = (width / 2.0, height / 2.0);
                 (x * x + y * y).sqrt() * unit
             }
@@ -151,11 +143,8 @@ impl<'a> Query<'a> {
 
 /// A longitude and a latitude as GEOADD takes them, if every server would read them alike.
 pub fn parse_position(lon: &[u8], lat: &[u8]) -> Option<Position> {
-    Some(Position {
-        lon: parse_number(lon)?,
-        lat: parse_number(lat)?,
-    })
-    .filter(|position| position.is_valid())
+    Some(Position { lon: parse_number(lon)?, lat: parse_number(lat)? })
+        .filter(|position| position.is_valid())
 }
 
 /// Metres in the named unit.
@@ -197,10 +186,7 @@ fn member<'a>(args: &mut impl Iterator<Item = &'a [u8]>) -> Option<Origin<'a>> {
 }
 
 fn circle<'a>(args: &mut impl Iterator<Item = &'a [u8]>) -> Option<Shape> {
-    Some(Shape::Circle {
-        radius: length(args.next()?)?,
-        unit: parse_unit(args.next()?)?,
-    })
+    Some(Shape::Circle { radius: length(args.next()?)?, unit: parse_unit(args.next()?)? })
 }
 
 fn rectangle<'a>(args: &mut impl Iterator<Item = &'a [u8]>) -> Option<Shape> {
@@ -225,14 +211,8 @@ mod tests {
         assert!(search.is_some());
         assert_eq!(search, parse(Form::Radius, "0.00001 -7.5 2 km ASC COUNT 3"));
         let by_member = parse(Form::RadiusByMember, "asc 0 m");
-        assert_eq!(
-            by_member.and_then(|query| query.member()),
-            Some(&b"asc"[..])
-        );
-        assert_eq!(
-            by_member,
-            parse(Form::Search, "FROMMEMBER asc BYRADIUS 0 m")
-        );
+        assert_eq!(by_member.and_then(|query| query.member()), Some(&b"asc"[..]));
+        assert_eq!(by_member, parse(Form::Search, "FROMMEMBER asc BYRADIUS 0 m"));
     }
 
     #[test]
@@ -249,11 +229,7 @@ mod tests {
             "BYBOX 1 1 m",
             "FROMMEMBER a",
         ] {
-            assert_eq!(
-                parse(Form::Radius, &format!("1 2 3 m {options}")),
-                None,
-                "{options}"
-            );
+            assert_eq!(parse(Form::Radius, &format!("1 2 3 m {options}")), None, "{options}");
         }
         for args in [
             "181 0 1 m",

@@ -63,15 +63,8 @@ impl Region {
     pub fn contains(&self, position: Position) -> bool {
         let outside = match self.shape {
             Shape::Circle { radius, unit } => self.distance(position) > radius * unit,
-            Shape::Box {
-                width,
-                height,
-                unit,
-            } => {
-                let abreast = Position {
-                    lon: self.centre.lon,
-                    ..position
-                };
+            Shape::Box { width, height, unit } => {
+                let abreast = Position { lon: self.centre.lon, ..position };
                 position.meridian_distance(self.centre) > height * unit / 2.0
                     || position.distance(abreast) > width * unit / 2.0
             }
@@ -83,10 +76,7 @@ impl Region {
     pub fn nearest_in(&self, cell: Cell) -> f64 {
         let (lon, lat) = self.angles_to(cell);
         let cos_lat = (self.cos_lat - lat.far).max(MIN_COS_LAT);
-        let (east, north) = (
-            chord_squared_at_least(lon.near),
-            chord_squared_at_least(lat.near),
-        );
+        let (east, north) = (chord_squared_at_least(lon.near), chord_squared_at_least(lat.near));
         match self.box_sides {
             Some((across, along)) if north > along || cos_lat * cos_lat * east > across => {
                 f64::INFINITY
@@ -107,10 +97,7 @@ impl Region {
         let east = (middle.lon - self.centre.lon).abs();
         (
             Angles::new(east.min(360.0 - east), corner.lon - middle.lon),
-            Angles::new(
-                (middle.lat - self.centre.lat).abs(),
-                corner.lat - middle.lat,
-            ),
+            Angles::new((middle.lat - self.centre.lat).abs(), corner.lat - middle.lat),
         )
     }
 }

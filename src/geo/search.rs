@@ -169,13 +169,7 @@ impl<'a> Walk<'a> {
         match (node, Gap::of(node, cell, self.now)) {
             (Node::Split(split), _) => self.enter_split(split, cell),
             (Node::Tile(tile), None) => self.enter_tile(tile),
-            (_, Some(gap))
-                if self
-                    .plan
-                    .cells()
-                    .iter()
-                    .any(|planned| planned.overlaps(cell)) =>
-            {
+            (_, Some(gap)) if self.plan.cells().iter().any(|planned| planned.overlaps(cell)) => {
                 self.enter_gap(gap, cell)
             }
             _ => Continue(()),
@@ -191,14 +185,8 @@ impl<'a> Walk<'a> {
                 if split.estimate.members > MAX_WORK && self.region.covers(cell) =>
             {
                 let is_recent = self.now < split.estimate.until;
-                return self.enter_gap(
-                    if is_recent {
-                        Gap::Unloadable
-                    } else {
-                        Gap::Uncounted
-                    },
-                    cell,
-                );
+                return self
+                    .enter_gap(if is_recent { Gap::Unloadable } else { Gap::Uncounted }, cell);
             }
             _ => {}
         }
@@ -264,19 +252,11 @@ impl<'a> Walk<'a> {
     }
 
     fn stop_at(&self, count: usize) -> ControlFlow<Stop> {
-        if self.matches.len() + self.expected >= count {
-            Break(Stop::Enough)
-        } else {
-            Continue(())
-        }
+        if self.matches.len() + self.expected >= count { Break(Stop::Enough) } else { Continue(()) }
     }
 
     fn spend(&mut self, work: usize) -> ControlFlow<Stop> {
         self.work += work;
-        if self.work > MAX_WORK {
-            Break(Stop::TooLarge)
-        } else {
-            Continue(())
-        }
+        if self.work > MAX_WORK { Break(Stop::TooLarge) } else { Continue(()) }
     }
 }

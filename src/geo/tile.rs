@@ -71,10 +71,7 @@ impl Tile {
         deadline: Millis,
         heat: u32,
     ) -> Self {
-        let text_len = members
-            .iter()
-            .map(|(name, _)| name.len() + MAX_COORDINATES)
-            .sum();
+        let text_len = members.iter().map(|(name, _)| name.len() + MAX_COORDINATES).sum();
         let mut tile = Self {
             cell,
             deadline,
@@ -136,9 +133,7 @@ impl Tile {
 
     pub fn coordinates(&self, at: usize) -> [&[u8]; 2] {
         let member = self.members[at];
-        self.text[member.text()][member.name_len.into()..]
-            .split_at(member.lon_len.into())
-            .into()
+        self.text[member.text()][member.name_len.into()..].split_at(member.lon_len.into()).into()
     }
 
     pub fn members(&self, range: Range<usize>) -> impl Iterator<Item = (&[u8], f64)> {
@@ -150,10 +145,7 @@ impl Tile {
         if cell.step <= self.cell.step {
             return 0..self.len();
         }
-        let first = |score: u64| {
-            self.members
-                .partition_point(|member| member.score < score as f64)
-        };
+        let first = |score: u64| self.members.partition_point(|member| member.score < score as f64);
         let scores = cell.scores();
         first(scores.start)..first(scores.end)
     }
@@ -161,10 +153,7 @@ impl Tile {
     /// Where the member is, or else where it belongs.
     pub fn find(&self, name: &[u8], score: f64) -> Result<usize, usize> {
         self.members.binary_search_by(|member| {
-            member
-                .score
-                .total_cmp(&score)
-                .then_with(|| member.name(&self.text).cmp(name))
+            member.score.total_cmp(&score).then_with(|| member.name(&self.text).cmp(name))
         })
     }
 
@@ -182,16 +171,8 @@ impl Tile {
             (self.text.len() - start) as u8
         });
         self.vectors.insert(at, UnitVector::of(position));
-        self.members.insert(
-            at,
-            Member {
-                score,
-                offset,
-                name_len: name.len() as u16,
-                lon_len,
-                lat_len,
-            },
-        );
+        self.members
+            .insert(at, Member { score, offset, name_len: name.len() as u16, lon_len, lat_len });
     }
 
     pub fn remove(&mut self, at: usize) {

@@ -32,13 +32,7 @@ pub struct Tiles {
 
 impl Tiles {
     pub fn new(dialect: Dialect, ttls: Ttls) -> Self {
-        Self {
-            root: Node::UNKNOWN,
-            index: NameIndex::default(),
-            tree_bytes: 0,
-            dialect,
-            ttls,
-        }
+        Self { root: Node::UNKNOWN, index: NameIndex::default(), tree_bytes: 0, dialect, ttls }
     }
 
     /// Every byte that this value holds, spare capacity included. Takes constant time.
@@ -79,17 +73,14 @@ impl Tiles {
             (Node::Tile(tile), _) => tile.heat() / 2,
             (Node::Vacant(_), _) => 0,
         };
-        let members: Vec<_> = members
-            .into_iter()
-            .map(|(name, score)| (name, unsigned_zero(score)))
-            .collect();
+        let members: Vec<_> =
+            members.into_iter().map(|(name, score)| (name, unsigned_zero(score))).collect();
         if members.len() > max_len(cell) {
             return self.vacate(cell, self.estimate(members.len(), sent));
         }
-        let is_usable = members
-            .iter()
-            .all(|&(name, score)| name.len() <= MAX_NAME && cell.holds(score))
-            && members.is_sorted_by(|a, b| (a.1, a.0) < (b.1, b.0));
+        let is_usable =
+            members.iter().all(|&(name, score)| name.len() <= MAX_NAME && cell.holds(score))
+                && members.is_sorted_by(|a, b| (a.1, a.0) < (b.1, b.0));
         if !is_usable {
             return self.replace(cell, Node::Vacant(Some(self.estimate(usize::MAX, sent))));
         }
@@ -98,11 +89,7 @@ impl Tiles {
         for (name, _) in &members {
             self.remove(name);
         }
-        let ttl = if cell.step <= LARGE_STEP {
-            self.ttls.large
-        } else {
-            self.ttls.small
-        };
+        let ttl = if cell.step <= LARGE_STEP { self.ttls.large } else { self.ttls.small };
         let tile = Tile::new(cell, &members, self.dialect, sent.saturating_add(ttl), heat);
         self.replace(cell, Node::Tile(Box::new(tile)));
     }
@@ -155,12 +142,10 @@ impl Tiles {
     pub(super) fn replace(&mut self, cell: Cell, new: Node) {
         let node = self.root.descend_mut(cell);
         node.for_each_tile(&mut |tile| {
-            tile.members(0..tile.len())
-                .for_each(|(name, score)| self.index.remove(name, score));
+            tile.members(0..tile.len()).for_each(|(name, score)| self.index.remove(name, score));
         });
         new.for_each_tile(&mut |tile| {
-            tile.members(0..tile.len())
-                .for_each(|(name, score)| self.index.insert(name, score));
+            tile.members(0..tile.len()).for_each(|(name, score)| self.index.insert(name, score));
         });
         self.tree_bytes = self.tree_bytes + new.bytes() - node.bytes();
         *node = new;
@@ -169,10 +154,7 @@ impl Tiles {
     /// Leaves `cell` absent, to be loaded whole or by quarters as its estimate suggests.
     fn vacate(&mut self, cell: Cell, estimate: Estimate) {
         let node = if estimate.members > capacity(cell) && cell.step < MAX_STEP {
-            Node::Split(Box::new(Split {
-                children: [Node::UNKNOWN; 4],
-                estimate,
-            }))
+            Node::Split(Box::new(Split { children: [Node::UNKNOWN; 4], estimate }))
         } else {
             Node::Vacant(Some(estimate))
         };
@@ -180,10 +162,7 @@ impl Tiles {
     }
 
     fn estimate(&self, members: usize, sent: Millis) -> Estimate {
-        Estimate {
-            members,
-            until: sent.saturating_add(self.ttls.small),
-        }
+        Estimate { members, until: sent.saturating_add(self.ttls.small) }
     }
 }
 
@@ -199,10 +178,7 @@ fn quarter(tile: &Tile, dialect: Dialect) -> Node {
             Node::Tile(Box::new(part))
         }
     });
-    let estimate = Estimate {
-        members: tile.len(),
-        until: tile.deadline,
-    };
+    let estimate = Estimate { members: tile.len(), until: tile.deadline };
     Node::Split(Box::new(Split { children, estimate }))
 }
 

@@ -72,10 +72,9 @@ impl Node {
     pub fn for_each_tile<'a>(&'a self, visit: &mut impl FnMut(&'a Tile)) {
         match self {
             Self::Vacant(_) => {}
-            Self::Split(split) => split
-                .children
-                .iter()
-                .for_each(|child| child.for_each_tile(visit)),
+            Self::Split(split) => {
+                split.children.iter().for_each(|child| child.for_each_tile(visit))
+            }
             Self::Tile(tile) => visit(tile),
         }
     }
@@ -95,15 +94,8 @@ impl Node {
     /// bytes freed.
     pub fn prune(&mut self, now: Millis) -> usize {
         let Self::Split(split) = self else { return 0 };
-        let freed = split
-            .children
-            .iter_mut()
-            .map(|child| child.prune(now))
-            .sum();
-        let is_bare = split
-            .children
-            .iter()
-            .all(|child| matches!(child, Self::Vacant(_)));
+        let freed = split.children.iter_mut().map(|child| child.prune(now)).sum();
+        let is_bare = split.children.iter().all(|child| matches!(child, Self::Vacant(_)));
         if !is_bare || now < split.estimate.until {
             return freed;
         }

@@ -59,10 +59,7 @@ impl Tiles {
                 break;
             }
             // With its size remembered, the cell comes back in one load.
-            let estimate = Estimate {
-                members: tile.members,
-                until: tile.deadline,
-            };
+            let estimate = Estimate { members: tile.members, until: tile.deadline };
             self.replace(
                 tile.cell,
                 Node::Vacant((tile.members <= capacity(tile.cell)).then_some(estimate)),

@@ -43,13 +43,7 @@ impl Automaton {
         advance.dedup();
         advance.shrink_to_fit();
         let rows = by_byte.map(|states| advance.partition_point(|&row| row < states) as u8);
-        Ok(Self {
-            rows,
-            advance,
-            stars,
-            parts,
-            end: state,
-        })
+        Ok(Self { rows, advance, stars, parts, end: state })
     }
 
     pub fn accepts(&self, bytes: &[u8]) -> bool {

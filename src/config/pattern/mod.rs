@@ -62,12 +62,7 @@ impl FromStr for Pattern {
             [Token::Star] => Middle::Anything,
             tokens => Middle::Automaton(Box::new(Automaton::new(tokens)?)),
         };
-        Ok(Self {
-            text: text.into(),
-            prefix,
-            middle,
-            suffix,
-        })
+        Ok(Self { text: text.into(), prefix, middle, suffix })
     }
 }
 

@@ -49,13 +49,7 @@ pub fn tokens(mut text: &[u8]) -> Result<Vec<Token>, Invalid> {
         let (token, rest) = match text {
             [] => return Ok(tokens),
             [b'*', rest @ ..] => (Token::Star, rest),
-            [b'?', rest @ ..] => (
-                Token::Class {
-                    negated: true,
-                    ranges: Vec::new(),
-                },
-                rest,
-            ),
+            [b'?', rest @ ..] => (Token::Class { negated: true, ranges: Vec::new() }, rest),
             [b'[', b'^', rest @ ..] => class(true, rest)?,
             [b'[', rest @ ..] => class(false, rest)?,
             [b'{', rest @ ..] => match after_name(rest) {

@@ -32,11 +32,7 @@ fn globs_mean_what_they_mean_to_redis() {
 
 #[test]
 fn a_named_part_is_one_segment_and_never_empty() {
-    check(
-        "geo:{hash}:{radius}",
-        &["geo:dr5:100"],
-        &["geo:dr5:", "geo::100", "geo:dr5:100:20"],
-    );
+    check("geo:{hash}:{radius}", &["geo:dr5:100"], &["geo:dr5:", "geo::100", "geo:dr5:100:20"]);
 }
 
 #[test]

@@ -8,13 +8,8 @@ const NEAREST: &str = "FROMLONLAT 10 50 BYRADIUS 500 km COUNT 20";
 const ALL: &str = "FROMLONLAT 10 50 BYRADIUS 500 km";
 
 /// A city, the origin of the map, the antimeridian and both poles.
-const SITES: [(f64, f64); 5] = [
-    (10.0, 50.0),
-    (0.0, 0.0),
-    (180.0, -17.0),
-    (-60.0, 84.9),
-    (179.9, -85.0),
-];
+const SITES: [(f64, f64); 5] =
+    [(10.0, 50.0), (0.0, 0.0), (180.0, -17.0), (-60.0, 84.9), (179.9, -85.0)];
 
 fn somewhere(model: &mut Model) -> Position {
     let site = SITES[model.rng.usize(..SITES.len())];
@@ -28,14 +23,7 @@ fn someone(model: &mut Model) -> String {
 
 fn random_write(model: &mut Model) {
     let (name, position) = (someone(model), somewhere(model));
-    let odd = [
-        -1.0,
-        -0.0,
-        0.5,
-        f64::INFINITY,
-        2f64.powi(52),
-        score_of(position).unwrap() + 0.5,
-    ];
+    let odd = [-1.0, -0.0, 0.5, f64::INFINITY, 2f64.powi(52), score_of(position).unwrap() + 0.5];
     match model.rng.usize(..80) {
         kind @ 0..6 => model.set(&name, odd[kind]),
         6..14 => model.remove(&name),
@@ -55,10 +43,7 @@ fn random_search(model: &mut Model) -> String {
     let shape = match rng.u8(..20) {
         0 => "BYRADIUS 0 m".into(),
         1..10 => format!("BYRADIUS {size} m"),
-        _ => format!(
-            "BYBOX {size} {} ft",
-            size * 10f64.powf(rng.f64() * 2.0 - 1.0)
-        ),
+        _ => format!("BYBOX {size} {} ft", size * 10f64.powf(rng.f64() * 2.0 - 1.0)),
     };
     let order = ["", "ASC", "DESC"][rng.usize(..3)];
     let count = [1, 5, 20, 200, 2_000][rng.usize(..5)];
@@ -95,15 +80,10 @@ fn a_member_exactly_on_the_rim_is_in_and_one_a_hair_beyond_is_out() {
     let mut model = Model::town(500, 0.01);
     for id in 0..100 {
         let score = model.score(format!("place:{id}").as_bytes()).unwrap();
-        let metres = Position {
-            lon: 10.0,
-            lat: 50.0,
-        }
-        .distance(Cell::of_score(score).unwrap().centre());
+        let metres =
+            Position { lon: 10.0, lat: 50.0 }.distance(Cell::of_score(score).unwrap().centre());
         for radius in [metres, metres.next_down()] {
-            assert!(model.check(&format!(
-                "FROMLONLAT 10 50 BYRADIUS {radius} m DESC COUNT 1"
-            )));
+            assert!(model.check(&format!("FROMLONLAT 10 50 BYRADIUS {radius} m DESC COUNT 1")));
         }
     }
 }
@@ -111,22 +91,11 @@ fn a_member_exactly_on_the_rim_is_in_and_one_a_hair_beyond_is_out() {
 #[test]
 fn a_member_that_the_servers_cells_miss_is_missed() {
     let mut model = Model::new(0);
-    model.add(
-        "missed",
-        Position {
-            lon: 13.7,
-            lat: 82.1,
-        },
-    );
+    model.add("missed", Position { lon: 13.7, lat: 82.1 });
     for (radius, reply) in [(1234, "*0\r\n"), (3000, "*1\r\n$6\r\nmissed\r\n")] {
-        let (search, mut out) = (
-            format!("FROMLONLAT -56.7 79.1 BYRADIUS {radius} km"),
-            Vec::new(),
-        );
+        let (search, mut out) = (format!("FROMLONLAT -56.7 79.1 BYRADIUS {radius} km"), Vec::new());
         assert!(model.check(&search));
-        let _ = model
-            .tiles
-            .search(&model::query(&search), 0, false, &mut out);
+        let _ = model.tiles.search(&model::query(&search), 0, false, &mut out);
         assert_eq!(out, reply.as_bytes());
     }
 }
@@ -169,13 +138,7 @@ fn a_growing_tile_splits_without_a_load() {
     }
     assert_eq!(model.attempt(ALL), Outcome::Answered);
     assert!(model.check(ALL));
-    assert!(
-        model
-            .tiles
-            .list()
-            .iter()
-            .all(|tile| tile.members < Fetch::limit(tile.cell))
-    );
+    assert!(model.tiles.list().iter().all(|tile| tile.members < Fetch::limit(tile.cell)));
     model.audit();
 }
 
@@ -189,10 +152,7 @@ fn a_cell_that_filled_up_after_its_count_is_loaded_by_quarters() {
 
 #[test]
 fn cells_that_no_tile_can_hold_are_forwarded() {
-    let here = Position {
-        lon: 10.0,
-        lat: 50.0,
-    };
+    let here = Position { lon: 10.0, lat: 50.0 };
     let mut crowd = Model::new(0);
     (0..1_000).for_each(|id| crowd.add(&id.to_string(), here));
     assert!(crowd.check(NEAREST));
@@ -228,8 +188,7 @@ fn the_most_searched_tiles_are_renewed_first_and_evicted_last() {
 
     model.now = TTLS.small - 1;
     let due = model.tiles.due(TTLS.small, 9);
-    due.iter()
-        .for_each(|tile| model.fetch(Fetch::Load(tile.cell)));
+    due.iter().for_each(|tile| model.fetch(Fetch::Load(tile.cell)));
     let (before, wanted) = (model.tiles.bytes(), model.tiles.bytes() / 2);
     let freed = model.tiles.evict(wanted, model.now);
     assert!(freed >= wanted && model.tiles.bytes() == before - freed);
@@ -255,59 +214,30 @@ fn a_member_costs_under_200_bytes_however_often_it_moves() {
 #[test]
 fn look_ups_print_the_servers_replies_or_nothing() {
     let mut model = Model::new(0);
-    model.add(
-        "Palermo",
-        Position {
-            lon: 13.361389,
-            lat: 38.115556,
-        },
-    );
-    model.add(
-        "Catania",
-        Position {
-            lon: 15.087269,
-            lat: 37.502669,
-        },
-    );
+    model.add("Palermo", Position { lon: 13.361389, lat: 38.115556 });
+    model.add("Catania", Position { lon: 15.087269, lat: 37.502669 });
     assert!(model.check("FROMMEMBER Palermo BYRADIUS 1 m"));
     let reply = |lookup, args: &[&str], now| {
         let mut out = Vec::new();
-        let answered = model.tiles.look_up(
-            lookup,
-            args.iter().map(|arg| arg.as_bytes()),
-            now,
-            true,
-            &mut out,
-        );
+        let answered =
+            model.tiles.look_up(lookup, args.iter().map(|arg| arg.as_bytes()), now, true, &mut out);
         assert_eq!(answered, !out.is_empty());
         String::from_utf8(out).unwrap()
     };
-    assert_eq!(
-        reply(Lookup::Distance, &["Palermo", "Catania", "KM"], 0),
-        "$8\r\n166.2742\r\n"
-    );
-    assert_eq!(
-        reply(Lookup::Geohashes, &["Catania"], 0),
-        "*1\r\n$11\r\nsqdtr74hyu0\r\n"
-    );
+    assert_eq!(reply(Lookup::Distance, &["Palermo", "Catania", "KM"], 0), "$8\r\n166.2742\r\n");
+    assert_eq!(reply(Lookup::Geohashes, &["Catania"], 0), "*1\r\n$11\r\nsqdtr74hyu0\r\n");
     assert_eq!(
         reply(Lookup::Positions, &["Palermo"], 0),
         "*1\r\n*2\r\n,13.36138933897018433\r\n,38.11555639549629859\r\n"
     );
     assert_eq!(reply(Lookup::Positions, &["Palermo", "Rome"], 0), "");
     assert_eq!(reply(Lookup::Positions, &["Palermo"], TTLS.large), "");
-    assert_eq!(
-        reply(Lookup::Distance, &["Palermo", "Catania", "km", "x"], 0),
-        ""
-    );
+    assert_eq!(reply(Lookup::Distance, &["Palermo", "Catania", "km", "x"], 0), "");
 }
 
 #[test]
 fn fetches_ask_for_a_half_open_range_of_scores() {
     let mut out = Vec::new();
     Fetch::Count(Cell::of_bits(7)).write_command(b"k", &mut out);
-    assert_eq!(
-        out,
-        b"*4\r\n$6\r\nZCOUNT\r\n$1\r\nk\r\n$1\r\n7\r\n$2\r\n(8\r\n"
-    );
+    assert_eq!(out, b"*4\r\n$6\r\nZCOUNT\r\n$1\r\nk\r\n$1\r\n7\r\n$2\r\n(8\r\n");
 }

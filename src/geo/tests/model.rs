@@ -9,10 +9,7 @@ use super::super::query::{Order, Origin};
 use super::super::region::Region;
 use super::super::*;
 
-pub const TTLS: Ttls = Ttls {
-    small: 1_000,
-    large: 5_000,
-};
+pub const TTLS: Ttls = Ttls { small: 1_000, large: 5_000 };
 
 pub struct Model {
     pub tiles: Tiles,
@@ -88,8 +85,7 @@ impl Model {
     pub fn fetch(&mut self, fetch: Fetch) {
         match fetch {
             Fetch::Count(cell) => {
-                self.tiles
-                    .counted(cell, within(&self.sorted, cell).len(), self.now)
+                self.tiles.counted(cell, within(&self.sorted, cell).len(), self.now)
             }
             Fetch::Load(cell) => {
                 let members = within(&self.sorted, cell).iter().take(Fetch::limit(cell));
@@ -105,8 +101,7 @@ impl Model {
 
     /// One attempt, with no fetch.
     pub fn attempt(&self, text: &str) -> Outcome {
-        self.tiles
-            .search(&query(text), self.now, false, &mut Vec::new())
+        self.tiles.search(&query(text), self.now, false, &mut Vec::new())
     }
 
     /// Fetches as told and checks the answer. `false` if the search is forwarded.
@@ -115,11 +110,7 @@ impl Model {
         for _ in 0..100 {
             match self.tiles.search(&query, self.now, false, &mut out) {
                 Outcome::Answered => {
-                    assert_eq!(
-                        String::from_utf8(out).unwrap(),
-                        self.expected(&query),
-                        "{text}"
-                    );
+                    assert_eq!(String::from_utf8(out).unwrap(), self.expected(&query), "{text}");
                     return true;
                 }
                 Outcome::Fetch(fetches) => fetches.into_iter().for_each(|fetch| self.fetch(fetch)),
@@ -145,10 +136,8 @@ impl Model {
             Origin::Position(centre) => centre,
             Origin::Member { name, .. } => position(self.score(name).unwrap()),
         };
-        let (plan, region) = (
-            Plan::new(centre, query.shape).unwrap(),
-            Region::new(centre, query.shape),
-        );
+        let (plan, region) =
+            (Plan::new(centre, query.shape).unwrap(), Region::new(centre, query.shape));
         let mut found: Vec<_> = (plan.cells().iter())
             .flat_map(|&cell| within(&self.sorted, cell))
             .filter(|(score, _)| region.contains(position(*score)))
@@ -162,16 +151,14 @@ impl Model {
         }
         found.truncate(query.count);
         let bulk = |text: &str| format!("${}\r\n{text}\r\n", text.len());
-        let items = found
-            .iter()
-            .map(|(metres, name)| match query.with.distance {
-                true => format!(
-                    "*2\r\n{}{}",
-                    bulk(name),
-                    bulk(&format!("{:.4}", metres / query.shape.unit()))
-                ),
-                false => bulk(name),
-            });
+        let items = found.iter().map(|(metres, name)| match query.with.distance {
+            true => format!(
+                "*2\r\n{}{}",
+                bulk(name),
+                bulk(&format!("{:.4}", metres / query.shape.unit()))
+            ),
+            false => bulk(name),
+        });
         format!("*{}\r\n{}", found.len(), items.collect::<String>())
     }
 
@@ -182,10 +169,7 @@ impl Model {
         for tile in &tiles {
             assert_eq!(tile.members, within(&self.sorted, tile.cell).len());
         }
-        assert_eq!(
-            self.tiles.members(),
-            tiles.iter().map(|tile| tile.members).sum()
-        );
+        assert_eq!(self.tiles.members(), tiles.iter().map(|tile| tile.members).sum());
     }
 }
 

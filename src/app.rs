@@ -1,0 +1,74 @@
+//! Builds the parts, owns their tasks, and stops them on a signal.
+
+use std::{io, sync::Arc};
+
+use tokio::{
+    net::TcpListener,
+    runtime::Builder,
+    signal::unix::{SignalKind, signal},
+    sync::Semaphore,
+    task::JoinSet,
+};
+
+use crate::{admin, config::Settings, dispatch::Services, frontend::Listener};
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("cannot listen on {0}: {1}")]
+    Listen(String, io::Error),
+    #[error("cannot start: {0}")]
+    Runtime(#[from] io::Error),
+}
+
+/// Serves until SIGINT or SIGTERM.
+pub fn run(settings: &Settings) -> Result<(), StartError> {
+    // One thread needs no work stealing, and is faster without it.
+    let mut runtime = if settings.threads == 1 {
+        Builder::new_current_thread()
+    } else {
+        Builder::new_multi_thread()
+    };
+    runtime.worker_threads(settings.threads).enable_all().build()?.block_on(serve(settings))
+}
+
+async fn serve(settings: &Settings) -> Result<(), StartError> {
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let bind = |address: &_| {
+        Listener::bind(address).map_err(|error| StartError::Listen(address.to_string(), error))
+    };
+    let listeners = settings.listen.iter().map(bind).collect::<Result<Vec<_>, _>>()?;
+    let addresses: Vec<_> = listeners.iter().map(|listener| listener.address.to_string()).collect();
+
+    let mut tasks = JoinSet::new();
+    let mut admin_address = "off".to_owned();
+    if let Some(address) = settings.admin {
+        let listener = TcpListener::bind(address)
+            .await
+            .map_err(|error| StartError::Listen(address.to_string(), error))?;
+        admin_address = listener.local_addr()?.to_string();
+        tasks.spawn(async { drop(admin::serve(listener).await) });
+    }
+    let services = Services::start(settings);
+    let room = Arc::new(Semaphore::new(settings.limits.clients));
+    for listener in listeners {
+        tasks.spawn(listener.serve(Arc::clone(&services), Arc::clone(&room)));
+    }
+    tracing::info!(
+        listen = %addresses.join(","),
+        upstream = %settings.upstream,
+        admin = %admin_address,
+        l1_bytes = settings.l1.size,
+        consistency = %settings.consistency,
+        threads = settings.threads,
+        "Nearside {} is ready",
+        env!("CARGO_PKG_VERSION"),
+    );
+    tokio::select! {
+        () = services.node.tidy() => {}
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+    }
+    tasks.shutdown().await;
+    Ok(())
+}

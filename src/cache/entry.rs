@@ -1,0 +1,283 @@
+//! Everything that L1 holds for one Redis key.
+
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
+
+use bytes::Bytes;
+
+use super::{Slot, Tag, slot::PrehashedMap};
+use crate::clock::Time;
+
+/// Larger replies are handed out by reference instead of being copied under the shard's lock.
+const MAX_PACKED: usize = 32 * 1024;
+/// Bounds the time that dropping or trimming one key can take.
+const MAX_REPLIES: usize = 32 * 1024;
+/// What an allocator adds to a block, on average.
+const ALLOCATION: usize = 16;
+const MAX_STRIKES: u8 = 7;
+
+/// How many passes of the clock hand the entry survives.
+const LIVES: u8 = 0b11;
+const HIT_SINCE_LOAD: u8 = 0b100;
+const USED_SINCE_SWEEP: u8 = 0b1000;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Body<'a> {
+    Small(&'a [u8]),
+    Large(&'a Bytes),
+}
+
+/// An entry outlives its replies for a while, to remember whether loading the key pays.
+#[derive(Debug, Default)]
+pub(super) struct Entry {
+    replies: Replies,
+    /// Of the packed reply.
+    tag: Tag,
+    /// Written only when it changes, so hot entries' cache lines stay shared between cores.
+    heat: AtomicU8,
+    /// Loads in a row that were never hit.
+    strikes: u8,
+    /// Reads to forward before the next load.
+    rest: u8,
+}
+
+#[derive(Debug)]
+enum Replies {
+    /// The usual case, in one allocation: see [`Packed`]. Empty if there is no reply.
+    One(Box<[u8]>),
+    Many(Box<Many>),
+}
+
+impl Default for Replies {
+    fn default() -> Self {
+        Self::One(Box::default())
+    }
+}
+
+/// Stored as the expiry, two lengths, then the three parts.
+struct Packed<'a> {
+    expires: Time,
+    key: &'a [u8],
+    arguments: &'a [u8],
+    body: &'a [u8],
+}
+
+impl<'a> Packed<'a> {
+    #[inline]
+    fn read(bytes: &'a [u8]) -> Option<Self> {
+        let (expires, rest) = bytes.split_first_chunk()?;
+        let (key_len, rest) = rest.split_first_chunk()?;
+        let (arguments_len, rest) = rest.split_first_chunk()?;
+        let (key, rest) = rest.split_at_checked(u16::from_ne_bytes(*key_len).into())?;
+        let (arguments, body) = rest.split_at_checked(u16::from_ne_bytes(*arguments_len).into())?;
+        Some(Self { expires: Time(u64::from_ne_bytes(*expires)), key, arguments, body })
+    }
+
+    fn write(&self) -> Option<Box<[u8]>> {
+        let length = |part: &[u8]| u16::try_from(part.len()).ok().map(u16::to_ne_bytes);
+        let (expires, key_len) = (self.expires.0.to_ne_bytes(), length(self.key)?);
+        let parts =
+            [&expires[..], &key_len, &length(self.arguments)?, self.key, self.arguments, self.body];
+        (self.body.len() <= MAX_PACKED).then(|| parts.concat().into())
+    }
+}
+
+#[derive(Debug)]
+struct Many {
+    key: Box<[u8]>,
+    by_hash: PrehashedMap<u64, Reply>,
+    reply_bytes: usize,
+}
+
+#[derive(Debug)]
+struct Reply {
+    tag: Tag,
+    arguments: Box<[u8]>,
+    body: Bytes,
+    expires: Time,
+    hit_since_trim: AtomicBool,
+}
+
+impl Reply {
+    fn bytes(&self) -> usize {
+        self.arguments.len() + self.body.len() + 3 * ALLOCATION
+    }
+}
+
+impl Many {
+    fn insert(&mut self, slot: &Slot<'_>, body: &[u8], expires: Time) {
+        let reply = Reply {
+            tag: slot.tag,
+            arguments: slot.arguments.into(),
+            // A copy, since a slice would keep the whole read buffer alive.
+            body: Bytes::copy_from_slice(body),
+            expires,
+            hit_since_trim: AtomicBool::new(false),
+        };
+        self.reply_bytes += reply.bytes();
+        self.reply_bytes -=
+            self.by_hash.insert(slot.reply_hash(), reply).map_or(0, |old| old.bytes());
+    }
+
+    fn retain(&mut self, keep: impl Fn(&Reply) -> bool) {
+        self.by_hash.retain(|_, reply| keep(reply));
+        self.by_hash.shrink_to(self.by_hash.len() * 2);
+        self.reply_bytes = self.by_hash.values().map(Reply::bytes).sum();
+    }
+}
+
+impl Entry {
+    /// The reply for `slot`, and when it expires, unless it has.
+    #[inline]
+    pub fn get(&self, slot: &Slot<'_>, now: Time) -> Option<(Body<'_>, Time)> {
+        let (body, expires) = match &self.replies {
+            Replies::One(bytes) => {
+                let packed = Packed::read(bytes)?;
+                let same = self.tag == slot.tag
+                    && packed.key == slot.key
+                    && packed.arguments.len() == slot.arguments.len()
+                    && (slot.arguments.is_empty() || packed.arguments == slot.arguments);
+                same.then_some((Body::Small(packed.body), packed.expires))?
+            }
+            Replies::Many(many) => {
+                let reply = many.by_hash.get(&slot.reply_hash())?;
+                if (reply.tag, &*many.key, &*reply.arguments)
+                    != (slot.tag, slot.key, slot.arguments)
+                {
+                    return None;
+                }
+                if !reply.hit_since_trim.load(Relaxed) {
+                    reply.hit_since_trim.store(true, Relaxed);
+                }
+                let small = reply.body.len() <= MAX_PACKED;
+                (
+                    if small { Body::Small(&reply.body) } else { Body::Large(&reply.body) },
+                    reply.expires,
+                )
+            }
+        };
+        if now >= expires {
+            return None;
+        }
+        let heat = self.heat.load(Relaxed);
+        let warmer = (heat + u8::from(heat & LIVES < LIVES)) | HIT_SINCE_LOAD | USED_SINCE_SWEEP;
+        if warmer != heat {
+            self.heat.store(warmer, Relaxed);
+        }
+        Some((body, expires))
+    }
+
+    /// Keeps `body`, within `share` bytes for the whole key.
+    pub fn put(&mut self, slot: &Slot<'_>, body: &[u8], expires: Time, now: Time, share: usize) {
+        let empty =
+            || Many { key: slot.key.into(), by_hash: PrehashedMap::default(), reply_bytes: 0 };
+        let mut many = match std::mem::take(&mut self.replies) {
+            Replies::Many(many) if *many.key == *slot.key => many,
+            Replies::One(ref bytes)
+                if let Some(old) = Packed::read(bytes)
+                    && old.key == slot.key
+                    && now < old.expires
+                    && (self.tag, old.arguments) != (slot.tag, slot.arguments) =>
+            {
+                let mut many = Box::new(empty());
+                many.insert(
+                    &Slot { tag: self.tag, arguments: old.arguments, ..*slot },
+                    old.body,
+                    old.expires,
+                );
+                many
+            }
+            _ => match (Packed { expires, key: slot.key, arguments: slot.arguments, body }).write()
+            {
+                Some(packed) => {
+                    (self.replies, self.tag) = (Replies::One(packed), slot.tag);
+                    return;
+                }
+                None => Box::new(empty()),
+            },
+        };
+        // The first pass drops what was not hit. A second, needed only if most was, drops the rest.
+        while !many.by_hash.is_empty()
+            && (many.by_hash.len() >= MAX_REPLIES || many.reply_bytes + body.len() > share)
+        {
+            many.retain(|reply| reply.hit_since_trim.swap(false, Relaxed) && fastrand::u8(..4) > 0);
+        }
+        many.insert(slot, body, expires);
+        self.replies = Replies::Many(many);
+    }
+
+    /// Drops the replies because the key has changed.
+    pub fn invalidate(&mut self) {
+        if self.is_empty() {
+            return;
+        }
+        self.replies = Replies::default();
+        let heat = self.heat.get_mut();
+        let paid = *heat & HIT_SINCE_LOAD != 0;
+        *heat &= !HIT_SINCE_LOAD;
+        if paid { self.strikes = 0 } else { self.strike() }
+    }
+
+    /// Notes a load that gave no hit. Each one in a row doubles the reads before the next.
+    pub fn strike(&mut self) {
+        self.strikes = (self.strikes + 1).min(MAX_STRIKES);
+        self.rest = (1 << self.strikes) - 2;
+    }
+
+    /// Counts a miss, and tells whether it is too soon to load the key again.
+    pub fn is_resting(&mut self) -> bool {
+        *self.heat.get_mut() |= USED_SINCE_SWEEP;
+        let resting = self.rest > 0;
+        self.rest = self.rest.saturating_sub(1);
+        resting
+    }
+
+    /// The clock hand passes. Tells whether the entry had a life left.
+    pub fn spend_life(&mut self) -> bool {
+        let heat = self.heat.get_mut();
+        let alive = *heat & LIVES > 0;
+        *heat -= u8::from(alive);
+        alive
+    }
+
+    /// Drops expired replies, and tells whether the key was read since the last call.
+    pub fn sweep(&mut self, now: Time) -> bool {
+        let all_expired = match &mut self.replies {
+            Replies::One(bytes) => Packed::read(bytes).is_some_and(|packed| now >= packed.expires),
+            Replies::Many(many) => {
+                many.retain(|reply| now < reply.expires);
+                many.by_hash.is_empty()
+            }
+        };
+        if all_expired {
+            self.replies = Replies::default();
+        }
+        let heat = self.heat.get_mut();
+        let used = *heat & USED_SINCE_SWEEP != 0;
+        *heat &= !USED_SINCE_SWEEP;
+        used
+    }
+
+    /// The db and the name of the key, while it has a reply.
+    pub fn name(&self) -> Option<(u32, &[u8])> {
+        match &self.replies {
+            Replies::One(bytes) => Some((self.tag.db(), Packed::read(bytes)?.key)),
+            Replies::Many(many) => Some((many.by_hash.values().next()?.tag.db(), &many.key)),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        matches!(&self.replies, Replies::One(bytes) if bytes.is_empty())
+    }
+
+    /// Memory held outside the table.
+    pub fn bytes(&self) -> usize {
+        match &self.replies {
+            Replies::One(bytes) if bytes.is_empty() => 0,
+            Replies::One(bytes) => bytes.len() + ALLOCATION,
+            Replies::Many(many) => {
+                let table = (many.by_hash.capacity() * 8 / 7 + 1) * (size_of::<(u64, Reply)>() + 1);
+                size_of::<Many>() + many.key.len() + table + many.reply_bytes + 3 * ALLOCATION
+            }
+        }
+    }
+}

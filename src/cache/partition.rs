@@ -1,0 +1,220 @@
+//! The part of L1 that one link fills and keeps true.
+
+use std::{
+    ops::RangeInclusive,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use super::{
+    Body, Budget, Garbage, KeyHash, Loaded, METRICS, Position, Slot, Sweep, Ticket,
+    entry::Entry,
+    history::History,
+    store::Store,
+    ticket::Tickets,
+    tracking::{Allowance, TrackedNames},
+};
+use crate::clock::Time;
+
+/// Each such read costs Redis a PTTL, so traffic that L1 cannot help gets only so many.
+const SHARED_READS_PER_SECOND: usize = 2_000;
+
+/// How much a missed read is worth.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Interest {
+    /// Just forward it.
+    None,
+    /// Learn the key's TTL too, so that readers who come meanwhile can share the reply.
+    Share,
+    /// Have Redis track the key, and keep the reply.
+    Keep,
+}
+
+/// What a load brought for one of its keys.
+#[derive(Clone, Copy, Debug)]
+pub enum Fetched<'a> {
+    Reply {
+        body: &'a [u8],
+        expires: Time,
+    },
+    /// A reply that cannot be kept, such as an error. The key is loaded less often.
+    Unfit,
+    /// Nothing was meant to be kept, or the link failed.
+    Nothing,
+}
+
+pub struct Partition {
+    store: Arc<Store>,
+    budget: Arc<Budget>,
+    /// Held across every change to the store, so a commit and an invalidation never interleave.
+    ledger: Mutex<Ledger>,
+    position: AtomicU64,
+}
+
+struct Ledger {
+    tickets: Tickets,
+    history: History,
+    tracked: TrackedNames,
+    shared_reads: Allowance,
+}
+
+impl Partition {
+    pub fn new(budget: Arc<Budget>, tracked_keys: usize) -> Self {
+        let ledger = Ledger {
+            tickets: Tickets::default(),
+            history: History::default(),
+            tracked: TrackedNames::new(tracked_keys),
+            shared_reads: Allowance::new(SHARED_READS_PER_SECOND, Duration::from_secs(1)),
+        };
+        Self {
+            store: Store::new(Arc::clone(&budget)),
+            budget,
+            ledger: ledger.into(),
+            position: 0.into(),
+        }
+    }
+
+    /// Lends `read` the reply for `slot` and its expiry. `read` must not call back into L1.
+    #[inline]
+    pub fn get<T>(
+        &self,
+        slot: &Slot<'_>,
+        now: Time,
+        read: impl FnOnce(Body<'_>, Time) -> T,
+    ) -> Option<T> {
+        self.store.get(slot, now, read)
+    }
+
+    /// How far the link has been read. Every invalidation up to there has been applied.
+    #[inline]
+    pub fn position(&self) -> Position {
+        self.position.load(Ordering::Acquire)
+    }
+
+    pub fn advance_to(&self, position: Position) {
+        self.position.store(position, Ordering::Release);
+    }
+
+    /// Whether values that were true at `from` are known to be true at `to`.
+    pub fn unchanged(&self, keys: &[KeyHash], from: Position, to: Position) -> bool {
+        to <= from || self.ledger.lock().history.unchanged(keys, from, to)
+    }
+
+    /// Whether it holds nothing that could be stale, and no load that could become so.
+    pub fn is_idle(&self) -> bool {
+        let ledger = self.ledger.lock();
+        ledger.tickets.is_empty() && self.store.is_empty()
+    }
+
+    /// Counts a miss on `slot`, and says how to serve it.
+    pub fn interest(&self, slot: &Slot<'_>, now: Time) -> Interest {
+        let pays =
+            self.budget.doorkeeper.has_seen(slot.reply_hash()) && !self.store.is_resting(slot.hash);
+        let mut ledger = self.ledger.lock();
+        if !ledger.tickets.has_room_for(slot.hash) {
+            Interest::None
+        } else if pays && ledger.tracked.admit(slot.hash, now) {
+            Interest::Keep
+        } else if ledger.shared_reads.take(now) {
+            Interest::Share
+        } else {
+            Interest::None
+        }
+    }
+
+    /// Whether a read and its reply of this size may be kept.
+    pub fn can_hold(&self, bytes: usize) -> bool {
+        bytes <= self.budget.key_share()
+    }
+
+    /// Call under the link's lock, as the load is queued, so that tickets and writes keep its order.
+    pub fn issue(&self, ticket: &Arc<Ticket>, keys: impl Iterator<Item = KeyHash>) {
+        let mut ledger = self.ledger.lock();
+        keys.for_each(|hash| ledger.tickets.issue(hash, ticket));
+    }
+
+    /// Waits for a load of `request` that is in flight, if its reply can be right for a reader
+    /// whose earlier commands reach to `frontier`. Also gives that load's positions.
+    pub fn join(
+        &self,
+        slot: &Slot<'_>,
+        request: &[u8],
+        frontier: Position,
+    ) -> Option<(oneshot::Receiver<Loaded>, RangeInclusive<Position>)> {
+        let ledger = self.ledger.lock();
+        let ticket = ledger.tickets.find(slot.hash, slot.tag, request)?;
+        // Nothing would tell that an untracked reply has aged, so it must still lie ahead.
+        let lies_ahead =
+            frontier <= *ticket.positions.end() && self.position() < *ticket.positions.end();
+        (ticket.tracked || lies_ahead).then(|| (ticket.join(), ticket.positions.clone()))
+    }
+
+    /// The one way into L1. Ends the load: keeps each part whose key no write has voided since the
+    /// ticket was issued, then answers the readers who joined.
+    pub fn commit<'a>(
+        &self,
+        ticket: &Ticket,
+        parts: impl Iterator<Item = (Slot<'a>, Fetched<'a>)>,
+        loaded: &Loaded,
+        now: Time,
+    ) {
+        let share = self.budget.key_share();
+        let mut ledger = self.ledger.lock();
+        for (slot, fetched) in parts {
+            match (ledger.tickets.redeem(slot.hash, ticket), fetched) {
+                (_, Fetched::Nothing) => {}
+                (true, Fetched::Reply { body, expires }) => {
+                    self.store
+                        .update(slot.hash, |entry| entry.put(&slot, body, expires, now, share));
+                }
+                _ => self.store.update(slot.hash, Entry::strike),
+            }
+        }
+        drop(ledger);
+        ticket.answer(loaded);
+        self.budget.enforce();
+    }
+
+    /// A write to the key is being queued on the link. Redis answers it before announcing it.
+    pub fn void(&self, hash: KeyHash) {
+        let mut ledger = self.ledger.lock();
+        ledger.tickets.void(hash, Position::MAX);
+        self.store.invalidate(hash);
+    }
+
+    /// Redis has announced a change. Loads that it has yet to answer will see that change.
+    pub fn invalidate(&self, hash: KeyHash) {
+        METRICS.invalidations.increment(1);
+        let position = self.position();
+        let mut ledger = self.ledger.lock();
+        ledger.history.record(position, hash);
+        if !ledger.tickets.void(hash, position) {
+            ledger.tracked.forget(hash);
+        }
+        self.store.invalidate(hash);
+    }
+
+    /// Drops every reply and voids every ticket.
+    pub fn flush(&self) -> Garbage {
+        let mut ledger = self.ledger.lock();
+        METRICS.flushes.increment(u64::from(!self.store.is_empty()));
+        ledger.history.forget(self.position());
+        ledger.tickets.void_all();
+        self.store.clear()
+    }
+
+    /// Redis no longer tracks any name for this link.
+    pub fn forget_tracked_names(&self) {
+        self.ledger.lock().tracked.forget_all();
+    }
+
+    pub fn sweep(&self, count: usize, now: Time) -> Sweep {
+        self.store.sweep(count, now)
+    }
+}

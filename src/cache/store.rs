@@ -1,0 +1,209 @@
+//! One partition's entries: a table for hits, and a clock for eviction.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use dashmap::{DashMap, Entry as Place};
+use parking_lot::Mutex;
+
+use super::{Body, Budget, KeyHash, METRICS, Occupant, Slot, entry::Entry, slot::Prehashed};
+use crate::clock::Time;
+
+/// Enough that growing one shard of a full L1 takes well under a millisecond.
+const SHARDS: usize = 64;
+/// When everything is hot the hand gives up after this many entries and takes the next.
+const MAX_PASSED_OVER: usize = 128;
+/// The tables are measured again after this many new entries.
+const MEASURE_EVERY: usize = 64;
+
+/// What a flush took out. Freeing a full L1 is slow, so drop it away from the serving threads.
+pub type Garbage = Box<dyn Send>;
+
+/// The keys that a sweep found in use, and whether it reached the end.
+#[derive(Debug, Default)]
+pub struct Sweep {
+    pub hot_keys: Vec<(u32, Box<[u8]>)>,
+    pub finished: bool,
+}
+
+/// Hits take only a shard's read lock. Every change also holds `clock`, which is taken first.
+/// No guard of the map leaves this file.
+pub(super) struct Store {
+    entries: DashMap<KeyHash, Entry, Prehashed>,
+    clock: Mutex<Clock>,
+    budget: Arc<Budget>,
+}
+
+#[derive(Default)]
+struct Clock {
+    /// Each entry once; the hand is at the front.
+    ring: VecDeque<KeyHash>,
+    swept: usize,
+    added: usize,
+    table_bytes: usize,
+    held: Held,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Held {
+    bytes: usize,
+    keys: usize,
+}
+
+impl Held {
+    fn by(entry: &Entry) -> Self {
+        Self { bytes: entry.bytes(), keys: usize::from(!entry.is_empty()) }
+    }
+}
+
+impl Store {
+    pub fn new(budget: Arc<Budget>) -> Arc<Self> {
+        let entries = DashMap::with_hasher_and_shard_amount(Prehashed::default(), SHARDS);
+        let store = Arc::new(Self { entries, clock: Mutex::default(), budget });
+        store.budget.admit(Arc::<Self>::downgrade(&store));
+        store
+    }
+
+    #[inline]
+    pub fn get<T>(
+        &self,
+        slot: &Slot<'_>,
+        now: Time,
+        read: impl FnOnce(Body<'_>, Time) -> T,
+    ) -> Option<T> {
+        let entry = self.entries.get(&slot.hash)?;
+        entry.get(slot, now).map(|(body, expires)| read(body, expires))
+    }
+
+    pub fn is_resting(&self, hash: KeyHash) -> bool {
+        self.entries.get_mut(&hash).is_some_and(|mut entry| entry.is_resting())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.clock.lock().held.keys == 0
+    }
+
+    pub fn invalidate(&self, hash: KeyHash) {
+        let mut clock = self.clock.lock();
+        if clock.held.keys > 0
+            && let Some(mut entry) = self.entries.get_mut(&hash)
+        {
+            self.change(&mut clock, &mut entry, Entry::invalidate);
+        }
+    }
+
+    /// Changes the key's entry, making one if there is none.
+    pub fn update(&self, hash: KeyHash, change: impl FnOnce(&mut Entry)) {
+        let mut clock = self.clock.lock();
+        let place = self.entries.entry(hash);
+        let is_new = matches!(place, Place::Vacant(_));
+        self.change(&mut clock, &mut place.or_default(), change);
+        if is_new {
+            clock.ring.push_back(hash);
+            clock.added += 1;
+            if clock.added % MEASURE_EVERY == 1 {
+                self.measure_tables(&mut clock);
+            }
+        }
+    }
+
+    pub fn clear(&self) -> Garbage {
+        let mut clock = self.clock.lock();
+        let shards = self.entries.shards().iter();
+        let tables: Vec<_> = shards.map(|shard| std::mem::take(&mut *shard.write())).collect();
+        let held = clock.held;
+        self.book(&mut clock, held, Held::default());
+        Box::new((tables, std::mem::take(&mut *clock)))
+    }
+
+    /// Looks at the next `count` entries, and drops what has expired.
+    pub fn sweep(&self, count: usize, now: Time) -> Sweep {
+        let mut clock = self.clock.lock();
+        let mut sweep = Sweep::default();
+        for _ in 0..count {
+            let place = clock.ring.get(clock.swept).map(|&hash| self.entries.entry(hash));
+            let Some(Place::Occupied(mut place)) = place else {
+                clock.swept = 0;
+                sweep.finished = true;
+                break;
+            };
+            let used = self.change(&mut clock, place.get_mut(), |entry| entry.sweep(now));
+            if used {
+                sweep.hot_keys.extend(place.get().name().map(|(db, key)| (db, key.into())));
+            } else if place.get().is_empty() {
+                place.remove();
+                let swept = clock.swept;
+                clock.ring.swap_remove_back(swept);
+                continue;
+            }
+            clock.swept += 1;
+        }
+        sweep
+    }
+
+    fn change<T>(
+        &self,
+        clock: &mut Clock,
+        entry: &mut Entry,
+        change: impl FnOnce(&mut Entry) -> T,
+    ) -> T {
+        let before = Held::by(entry);
+        let result = change(entry);
+        self.book(clock, before, Held::by(entry));
+        result
+    }
+
+    fn book(&self, clock: &mut Clock, before: Held, after: Held) {
+        if before == after {
+            return;
+        }
+        clock.held.bytes = clock.held.bytes - before.bytes + after.bytes;
+        clock.held.keys = clock.held.keys - before.keys + after.keys;
+        self.budget.resize(before.bytes, after.bytes);
+        METRICS.l1_keys.increment(after.keys as f64 - before.keys as f64);
+    }
+
+    /// Charges the budget for the tables as they are allocated, empty places included.
+    fn measure_tables(&self, clock: &mut Clock) {
+        let places: usize = self.entries.shards().iter().map(|shard| shard.read().buckets()).sum();
+        let bytes = places * (size_of::<(KeyHash, Entry)>() + 1)
+            + clock.ring.capacity() * size_of::<KeyHash>();
+        let before = std::mem::replace(&mut clock.table_bytes, bytes);
+        self.book(clock, Held { bytes: before, keys: 0 }, Held { bytes, keys: 0 });
+    }
+}
+
+impl Occupant for Store {
+    fn bytes(&self) -> usize {
+        self.clock.lock().held.bytes
+    }
+
+    fn evict(&self, bytes: usize) {
+        let mut clock = self.clock.lock();
+        let target = clock.held.bytes.saturating_sub(bytes);
+        let mut passed_over = 0;
+        while clock.held.bytes > target {
+            let Some(hash) = clock.ring.pop_front() else {
+                self.entries.shrink_to_fit();
+                clock.ring.shrink_to_fit();
+                return self.measure_tables(&mut clock);
+            };
+            clock.swept = clock.swept.saturating_sub(1);
+            let Place::Occupied(mut place) = self.entries.entry(hash) else { continue };
+            if passed_over < MAX_PASSED_OVER && place.get_mut().spend_life() {
+                passed_over += 1;
+                clock.ring.push_back(hash);
+            } else {
+                passed_over = 0;
+                let evicted = Held::by(&place.remove());
+                METRICS.evictions.increment(evicted.keys as u64);
+                self.book(&mut clock, evicted, Held::default());
+            }
+        }
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}

@@ -1,0 +1,77 @@
+//! Tasks that have Redis judge a client: its credentials, its lack of them, and its choice of db.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::{
+    Services,
+    client::{Change, Client},
+    session::{Outcome, Task},
+};
+use crate::{
+    resp::{Frame, Request, write},
+    upstream::User,
+};
+
+/// What a client that Redis does not let in gets.
+pub enum Stranger {
+    /// Whatever Redis answers to this request: servers differ in which error comes first.
+    Asks(Bytes),
+    IsClosedWith(Bytes),
+}
+
+pub fn admit(services: &Arc<Services>, stranger: Stranger) -> Task {
+    let services = Arc::clone(services);
+    Box::pin(async move {
+        let node = &services.node;
+        match (node.gate.admits_anonymous().await, stranger) {
+            (Ok(true), _) => {
+                let user = node.user(None);
+                user.connected().await;
+                Outcome::Admitted(user)
+            }
+            (Ok(false), Stranger::Asks(request)) => Outcome::Reply(
+                node.ask_as_stranger(&request).await.unwrap_or_else(|error| error.reply()),
+            ),
+            (Ok(false), Stranger::IsClosedWith(reply)) => Outcome::Close(reply),
+            (Err(error), Stranger::Asks(_)) => Outcome::Reply(error.reply()),
+            (Err(error), Stranger::IsClosedWith(_)) => Outcome::Close(error.reply()),
+        }
+    })
+}
+
+/// AUTH or HELLO.
+pub fn log_in(
+    services: &Arc<Services>,
+    client: &Client,
+    request: &Request<'_>,
+    change: Box<Change>,
+) -> Task {
+    let (services, request) = (Arc::clone(services), Bytes::copy_from_slice(request.raw()));
+    let (user, protocol) = (client.user.clone(), client.profile.protocol);
+    Box::pin(async move {
+        let held = user.as_ref().and_then(|user| user.credentials());
+        let reply = match services.node.gate.ask(held, protocol, &request).await {
+            Ok(reply) if !Frame(&reply).is_error() => reply,
+            refusal => return Outcome::Reply(refusal.unwrap_or_else(|error| error.reply())),
+        };
+        if change.credentials.is_some() {
+            services.node.user(change.credentials.clone()).connected().await;
+        }
+        Outcome::Changed(change, reply)
+    })
+}
+
+/// `change` is the client's own SELECT. Without one, its request is tried again afterwards.
+pub fn prove_db(user: &Arc<User>, client: &Client, change: Option<Box<Change>>) -> Task {
+    let (user, profile) = (Arc::clone(user), client.profile.clone());
+    Box::pin(async move {
+        let db = change.as_ref().and_then(|change| change.db).unwrap_or(profile.db);
+        match (user.prove_db(db, &profile).await, change) {
+            (Err(error), _) => Outcome::failed(&error),
+            (Ok(()), Some(change)) => Outcome::Changed(change, Bytes::from_static(write::OK)),
+            (Ok(()), None) => Outcome::TryAgain,
+        }
+    })
+}

@@ -1,0 +1,296 @@
+//! A client's exchange with Redis over a pinned link. Bytes pass untouched; the replies are only
+//! counted and read, to know what state the connection is in and when the link is clean again.
+
+use std::{
+    collections::VecDeque,
+    pin::Pin as StdPin,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use bytes::Bytes;
+
+use super::{
+    client::{Change, Client},
+    pipeline::Collecting,
+    route::Pin,
+    subscriptions::{Notice, Subscriptions},
+};
+use crate::{
+    clock::Time,
+    command::Kind,
+    resp::{Frame, Output, Protocol, Request, write},
+    upstream::{Barrier, LinkError, Node, PinnedLink, User, Wire},
+};
+
+/// Beyond these, further requests wait in the client's own buffer.
+const MAX_UNSENT: usize = 1024 * 1024;
+const MAX_AWAITED: usize = 16 * 1024;
+/// How much is read behind one barrier.
+const MAX_HELD: usize = 1024 * 1024;
+
+struct Awaited {
+    kind: Kind,
+    change: Option<Box<Change>>,
+    /// For pub/sub: the confirmations still to come, or none if the command named no channel.
+    confirmations: usize,
+}
+
+pub struct Conversation {
+    link: PinnedLink,
+    owner: Arc<User>,
+    awaited: VecDeque<Awaited>,
+    awaited_multis: usize,
+    in_multi: bool,
+    watching: bool,
+    subscriptions: Subscriptions,
+    /// The client has seen or changed this very connection, so it keeps it.
+    kept: bool,
+    takes_writes: bool,
+    /// Replies can no longer be counted. Everything goes through, for good.
+    taken_over: bool,
+    monitoring: bool,
+    /// It is no longer the owner's, or Redis was told that no more is coming.
+    spent: bool,
+    /// A command is under way whose effect Redis will not announce.
+    unannounced: bool,
+    /// Read, and waiting for the shared links to catch up.
+    held: Vec<Bytes>,
+    holds_replies: bool,
+    barrier: Barrier,
+}
+
+impl Conversation {
+    pub fn new(link: PinnedLink, owner: Arc<User>) -> Self {
+        Self {
+            link,
+            owner,
+            awaited: VecDeque::new(),
+            awaited_multis: 0,
+            in_multi: false,
+            watching: false,
+            subscriptions: Subscriptions::default(),
+            kept: false,
+            takes_writes: false,
+            taken_over: false,
+            monitoring: false,
+            spent: false,
+            unannounced: false,
+            held: Vec::new(),
+            holds_replies: false,
+            barrier: Barrier::default(),
+        }
+    }
+
+    pub fn pin(&self) -> Pin {
+        let subscribed = self.subscriptions.any();
+        if self.taken_over
+            || self.may_be_in_multi()
+            || (subscribed && self.link.profile.protocol == Protocol::Resp2)
+        {
+            Pin::Captive
+        } else if self.owes_replies() {
+            Pin::Busy
+        } else if subscribed || self.takes_writes {
+            Pin::ReadsOnly
+        } else {
+            Pin::Idle
+        }
+    }
+
+    pub fn owes_replies(&self) -> bool {
+        !self.awaited.is_empty() || self.holds_replies
+    }
+
+    pub fn is_subscribed(&self) -> bool {
+        self.subscriptions.any() && !self.taken_over
+    }
+
+    pub fn is_taken_over(&self) -> bool {
+        self.taken_over
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        self.awaited.front().is_some_and(|front| matches!(front.kind, Kind::Blocking | Kind::Wait))
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.link.wire.output.len() < MAX_UNSENT && self.awaited.len() < MAX_AWAITED
+    }
+
+    /// Whether losing the link loses something that the client relies on.
+    pub fn has_state(&self) -> bool {
+        self.kept
+            || self.taken_over
+            || self.may_be_in_multi()
+            || self.watching
+            || self.subscriptions.any()
+    }
+
+    fn may_be_in_multi(&self) -> bool {
+        self.in_multi || self.awaited_multis > 0
+    }
+
+    pub fn takes_writes(&self) -> bool {
+        self.takes_writes
+    }
+
+    /// Makes this the link for all the client's writes, and lends it out while it is idle.
+    pub fn take_writes(&mut self) -> &mut Wire {
+        (self.kept, self.takes_writes) = (true, true);
+        &mut self.link.wire
+    }
+
+    pub fn unsent(&mut self) -> &mut Output {
+        &mut self.link.wire.output
+    }
+
+    /// Notes a request whose bytes the caller then adds to [`Self::unsent`].
+    pub fn expect(&mut self, kind: Kind, request: &Request<'_>) {
+        let change = Change::asked_by(kind, request);
+        let irregular = matches!(kind, Kind::Subscribe(_) | Kind::Unsubscribe(_));
+        // Inside MULTI, the outcome would be buried in the reply to EXEC.
+        let deferred =
+            self.may_be_in_multi() && (irregular || (change.is_some() && kind != Kind::Reset));
+        self.taken_over |= deferred || matches!(kind, Kind::Takeover | Kind::Monitor);
+        self.monitoring |= kind == Kind::Monitor;
+        self.kept |= matches!(kind, Kind::Personal | Kind::Quit | Kind::Http);
+        self.unannounced |= kind == Kind::Unannounced;
+        self.spent |=
+            change.as_ref().is_some_and(|change| change.reset || change.credentials.is_some());
+        if self.taken_over {
+            self.awaited.clear();
+        } else {
+            self.awaited_multis += usize::from(kind == Kind::Multi);
+            self.awaited.push_back(Awaited { kind, change, confirmations: request.count() - 1 });
+        }
+    }
+
+    /// The client has finished sending, and Redis decides what that means for a blocked command.
+    pub fn finish_sending(&mut self, cx: &mut Context<'_>) {
+        self.spent = true;
+        let _ = self.link.wire.poll_shutdown(cx);
+    }
+
+    /// Writes what is queued, and passes on what Redis sends while the client has `room` for it.
+    pub fn exchange(
+        &mut self,
+        cx: &mut Context<'_>,
+        turn: &mut Collecting<'_>,
+        room: usize,
+    ) -> Result<(), LinkError> {
+        // A failed write is left for the read to find, since Redis may have said why it closed.
+        let _ = self.link.wire.poll_flush(cx);
+        loop {
+            if StdPin::new(&mut self.barrier).poll(cx).is_pending() {
+                return Ok(());
+            }
+            self.held.drain(..).for_each(|bytes| turn.output.push_shared(&bytes));
+            self.holds_replies = false;
+            if turn.output.len() >= room {
+                return Ok(());
+            }
+            let read = self.read(cx, turn.client, turn.node);
+            if self.held.is_empty() {
+                return read;
+            }
+            if self.unannounced {
+                turn.node.peers().forget_all();
+                self.unannounced = !self.taken_over && (self.in_multi || !self.awaited.is_empty());
+            }
+            // A monitor would be shown the barrier's own PING, which would need a barrier.
+            if !(self.monitoring && self.held.iter().all(|bytes| is_monitor_feed(bytes))) {
+                self.barrier = turn.node.peers().barrier(None);
+            }
+        }
+    }
+
+    fn read(
+        &mut self,
+        cx: &mut Context<'_>,
+        client: &mut Client,
+        node: &Node,
+    ) -> Result<(), LinkError> {
+        let mut bytes = 0;
+        while bytes < MAX_HELD && self.link.wire.poll_fill(cx)? == Poll::Ready(()) {
+            if self.taken_over {
+                let chunk = self.link.wire.take_bytes();
+                bytes += chunk.len();
+                self.held.push(chunk);
+            }
+            while let Some(frame) = self.link.wire.next_frame()? {
+                bytes += frame.len();
+                self.note(Frame(&frame), client, node);
+                self.held.push(frame);
+            }
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, frame: Frame<'_>, client: &mut Client, node: &Node) {
+        let front = self.awaited.front_mut();
+        let confirming = front
+            .as_ref()
+            .is_some_and(|front| matches!(front.kind, Kind::Subscribe(_) | Kind::Unsubscribe(_)));
+        let in_resp2_mode = self.link.profile.protocol == Protocol::Resp2
+            && (confirming || self.subscriptions.any());
+        let notice =
+            (frame.is_push() || in_resp2_mode).then(|| self.subscriptions.read(frame)).flatten();
+        let completes = match (notice, front) {
+            (Some(Notice::Confirmation(kind)), Some(front)) if front.kind == kind => {
+                match (kind, front.confirmations) {
+                    (Kind::Unsubscribe(channels), 0) => !self.subscriptions.has(channels),
+                    _ => {
+                        front.confirmations = front.confirmations.saturating_sub(1);
+                        front.confirmations == 0
+                    }
+                }
+            }
+            (notice, _) => notice.is_none() && !frame.is_push(),
+        };
+        let Some(Awaited { kind, change, .. }) =
+            completes.then(|| self.awaited.pop_front()).flatten()
+        else {
+            return;
+        };
+        self.holds_replies = true;
+        self.awaited_multis -= usize::from(kind == Kind::Multi);
+        let done = frame.0 == write::OK;
+        match kind {
+            Kind::Multi => self.in_multi |= done,
+            Kind::Watch => self.watching |= done,
+            Kind::Unwatch => self.watching &= !done,
+            Kind::Discard if done => (self.in_multi, self.watching) = (false, false),
+            Kind::Exec if self.in_multi => (self.in_multi, self.watching) = (false, false),
+            Kind::Reset if !frame.is_error() => {
+                (self.in_multi, self.watching, self.subscriptions) = Default::default()
+            }
+            _ => {}
+        }
+        if change.is_some_and(|change| client.apply(*change, frame.0, node)) {
+            self.link.profile.clone_from(&client.profile);
+        }
+    }
+
+    /// Whether the client is done with the link.
+    pub fn is_over(&self) -> bool {
+        !self.owes_replies() && !self.has_state() && self.held.is_empty()
+    }
+
+    pub fn end(self, now: Time) {
+        if !self.spent {
+            self.owner.unpin(self.link, now);
+        }
+    }
+
+    /// Tells the client of each command that the lost link leaves unanswered.
+    pub fn fail(self, error: LinkError, output: &mut Output) {
+        let reply = error.in_flight().reply();
+        self.awaited.iter().for_each(|_| output.push(&reply));
+    }
+}
+
+/// Lines such as `+1700000000.123456 [0 127.0.0.1:50000] "PING"`.
+fn is_monitor_feed(bytes: &[u8]) -> bool {
+    bytes.split_inclusive(|&byte| byte == b'\n').all(|line| matches!(line, [b'+', b'0'..=b'9', ..]))
+}

@@ -1,0 +1,61 @@
+//! Decides what each request needs, and does it. Replies leave in request order.
+//!
+//! [`route`] is the decision. A [`Session`] then serves a request in one of four ways:
+//! at once; as a step of its [`pipeline`] on the shared link; in a [`conversation`] on a pinned
+//! link; or as a task, which runs alone and holds up the requests behind it.
+
+mod access;
+mod assembly;
+mod client;
+mod conversation;
+mod forward;
+mod input;
+mod pinning;
+mod pipeline;
+mod reads;
+mod route;
+mod session;
+mod subscriptions;
+
+use std::sync::{Arc, LazyLock};
+
+pub use input::Input;
+pub use session::{Session, Turn};
+
+use crate::{
+    cache::Budget,
+    config::{Consistency, Limits, Settings},
+    fill::Loader,
+    telemetry::declare_metrics,
+    upstream::Node,
+};
+
+declare_metrics! {
+    static METRICS: Metrics {
+        counter hits "Reads answered from L1. MGET counts once for each key.",
+        counter misses "Reads that L1 could have held, sent to Redis.",
+        counter coalesced "Reads that shared another client's read from Redis.",
+        counter forwarded "Other commands sent to Redis.",
+        counter protocol_errors "Connections closed for a malformed request.",
+    }
+}
+
+/// What every session works with.
+pub struct Services {
+    pub node: Node,
+    pub limits: Limits,
+    loader: Loader,
+    consistency: Consistency,
+}
+
+impl Services {
+    pub fn start(settings: &Settings) -> Arc<Self> {
+        LazyLock::force(&METRICS);
+        Arc::new(Self {
+            node: Node::open(settings, Budget::new(settings.l1.size)),
+            limits: settings.limits.clone(),
+            loader: Loader { rules: settings.rules.clone(), l1_ttl: settings.l1.ttl },
+            consistency: settings.consistency,
+        })
+    }
+}

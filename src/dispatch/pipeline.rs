@@ -1,0 +1,273 @@
+//! One client's requests that are under way on the shared link, answered in order.
+
+use std::{
+    collections::VecDeque,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
+
+use bytes::Bytes;
+use smallvec::SmallVec;
+use tokio::sync::oneshot;
+
+use super::{
+    assembly::Assembly,
+    client::{Change, Client},
+    input::{Input, Offset},
+};
+use crate::{
+    cache::{KeyHash, Loaded, Position},
+    clock::Time,
+    fill::Source,
+    resp::{Frame, Output, Protocol, Shape, downgrade, downgrade_into, write},
+    telemetry,
+    upstream::{LinkError, Node, ReplyReceiver, User},
+};
+
+/// The shared link cannot stop reading for one client, so the replies that a client has on their
+/// way are limited instead: to about this many bytes, judging by the sizes of its last ones.
+const WINDOW_BYTES: usize = 2 * 1024 * 1024;
+const FIRST_WINDOW: usize = 32;
+const MAX_WINDOW: usize = 2048;
+const KEPT_STEPS: usize = 32;
+
+pub enum Step {
+    Ready(Bytes),
+    /// Holds up what follows until the link has caught up.
+    CatchUp(oneshot::Receiver<()>),
+    Forward(ReplyReceiver, Finish),
+    Tentative(Box<Tentative>),
+}
+
+/// What to do with Redis's reply before the client gets it.
+pub enum Finish {
+    Convert(Shape),
+    /// Each item follows the rules of its own command.
+    Exec(Vec<Shape>),
+    Apply(Box<Change>),
+    AddInfoSection,
+}
+
+/// A read served, in part at least, by something other than a read of its own. It is checked when
+/// its turn comes, and run again if it has gone stale. Only reads may follow it, so that is safe.
+pub struct Tentative {
+    pub offset: Offset,
+    pub found: Assembly,
+    pub missing: Option<Missing>,
+    /// These keys must not have changed between `from` and `to`.
+    pub keys: SmallVec<[KeyHash; 2]>,
+    pub from: Position,
+    pub to: Position,
+    pub expires: Time,
+    pub hits: u64,
+}
+
+pub struct Missing {
+    pub source: Source,
+    pub shape: Shape,
+    /// Its items fill the gaps. Otherwise it is the whole reply.
+    pub itemised: bool,
+}
+
+pub struct Pipeline {
+    steps: VecDeque<Step>,
+    window: usize,
+    /// How many steps are tentative, and the earliest request that may have to run again.
+    tentative: usize,
+    tentative_from: Offset,
+    /// Where on the link the last step stands.
+    pub frontier: Position,
+    /// Reads before this offset must each be sent, and nothing is tentative.
+    pub exact_until: Offset,
+    /// In strict mode: reads before this offset had arrived when the link was told to catch up.
+    pub caught_up_until: Offset,
+    pub hits: u64,
+}
+
+impl Default for Pipeline {
+    fn default() -> Self {
+        let (steps, tentative, tentative_from, frontier, exact_until, caught_up_until, hits) =
+            Default::default();
+        Self {
+            steps,
+            window: FIRST_WINDOW,
+            tentative,
+            tentative_from,
+            frontier,
+            exact_until,
+            caught_up_until,
+            hits,
+        }
+    }
+}
+
+impl Pipeline {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.steps.is_empty()
+    }
+
+    /// How many more steps it takes for now.
+    #[inline]
+    pub fn room(&self) -> usize {
+        self.window.saturating_sub(self.steps.len())
+    }
+
+    /// The offset from which the client's bytes must be kept.
+    pub fn tentative_from(&self) -> Option<Offset> {
+        (self.tentative > 0).then_some(self.tentative_from)
+    }
+
+    /// Adds a step whose answer is true at `position`.
+    pub fn push(&mut self, step: Step, position: Position) {
+        if let Step::Tentative(read) = &step {
+            if self.tentative == 0 {
+                self.tentative_from = read.offset;
+            }
+            self.tentative += 1;
+        }
+        self.frontier = self.frontier.max(position);
+        self.steps.push_back(step);
+    }
+
+    /// Gives a reply that is known already its place in the order.
+    pub fn reply(&mut self, reply: Bytes, output: &mut Output) {
+        if self.is_empty() {
+            output.push_shared(&reply)
+        } else {
+            self.steps.push_back(Step::Ready(reply))
+        }
+    }
+
+    /// Writes out the replies whose turn has come.
+    pub fn collect(&mut self, cx: &mut Context<'_>, turn: &mut Collecting<'_>) {
+        while let Some(step) = self.steps.front_mut() {
+            let written = turn.output.len();
+            let Poll::Ready(stands) = step.poll(cx, turn) else { return };
+            if let Some(Step::Tentative(read)) = self.steps.pop_front() {
+                if !stands {
+                    return self.run_again(read.offset, turn.input);
+                }
+                self.hits += read.hits;
+                self.tentative -= 1;
+                self.tentative_from = read.offset;
+            }
+            let fitting = WINDOW_BYTES / (turn.output.len() - written).max(1);
+            self.window = (self.window + 3).min(fitting).clamp(2, MAX_WINDOW);
+        }
+        self.frontier = 0;
+        self.steps.shrink_to(KEPT_STEPS);
+    }
+
+    /// The reads after a stale one run again too, or they could be older than it.
+    fn run_again(&mut self, offset: Offset, input: &mut Input) {
+        self.steps.clear();
+        (self.tentative, self.frontier, self.caught_up_until) = (0, 0, 0);
+        self.exact_until = input.offset();
+        input.rewind(offset);
+    }
+}
+
+/// What finishing a step can touch.
+pub struct Collecting<'a> {
+    pub client: &'a mut Client,
+    pub node: &'a Node,
+    pub input: &'a mut Input,
+    pub output: &'a mut Output,
+    pub now: Time,
+}
+
+impl Step {
+    /// Writes the reply and gives `true`, or gives `false` for a tentative read that is stale.
+    fn poll(&mut self, cx: &mut Context<'_>, turn: &mut Collecting<'_>) -> Poll<bool> {
+        match self {
+            Self::Ready(reply) => turn.output.push_shared(reply),
+            Self::CatchUp(caught_up) => drop(ready!(Pin::new(caught_up).poll(cx))),
+            Self::Forward(reply, finish) => finish.write(ready!(poll_reply(reply, cx)), turn),
+            Self::Tentative(read) => return read.poll(cx, turn),
+        }
+        Poll::Ready(true)
+    }
+}
+
+fn poll_reply(reply: &mut ReplyReceiver, cx: &mut Context<'_>) -> Poll<Result<Bytes, LinkError>> {
+    Pin::new(reply)
+        .poll(cx)
+        .map(|reply| reply.unwrap_or_else(|_| Err(LinkError::Closed.in_flight())))
+}
+
+impl Finish {
+    fn write(&mut self, reply: Result<Bytes, LinkError>, turn: &mut Collecting<'_>) {
+        let (output, protocol) = (&mut *turn.output, turn.client.profile.protocol);
+        match (self, reply) {
+            (Self::Convert(shape), Ok(reply)) => {
+                output.push_shared(&downgrade(reply, *shape, protocol))
+            }
+            (Self::Exec(shapes), Ok(reply))
+                if protocol == Protocol::Resp2 && Frame(&reply).kind() == b'*' =>
+            {
+                write::header(output.tail(), b'*', Frame(&reply).items().len());
+                for (item, shape) in Frame(&reply).items().zip(shapes) {
+                    downgrade_into(output.tail(), item, *shape);
+                }
+            }
+            (Self::Exec(_), Ok(reply)) => {
+                output.push_shared(&downgrade(reply, Shape::NullArray, protocol))
+            }
+            (Self::Apply(change), Ok(reply)) => {
+                turn.client.apply(std::mem::take(change), &reply, turn.node);
+                output.push(&reply);
+            }
+            (Self::AddInfoSection, Ok(reply)) if Frame(&reply).is_error() => output.push(&reply),
+            // The figures matter most when Redis cannot be reached.
+            (Self::AddInfoSection, reply) => {
+                output.push(&info_reply(&reply.unwrap_or_default(), protocol))
+            }
+            (_, Err(error)) => output.push(&error.reply()),
+        }
+    }
+}
+
+/// Redis's sections, if it gave any, and the sidecar's after them.
+pub fn info_reply(redis_reply: &[u8], protocol: Protocol) -> Bytes {
+    let sections = Frame(redis_reply).lossy_text();
+    let gap = if sections.is_empty() { "" } else { "\r\n" };
+    let text = format!("txt:{sections}{gap}{}", telemetry::info_section());
+    downgrade(format!("={}\r\n{text}\r\n", text.len()).into(), Shape::Plain, protocol)
+}
+
+impl Tentative {
+    fn poll(&mut self, cx: &mut Context<'_>, turn: &mut Collecting<'_>) -> Poll<bool> {
+        let loaded = match self.missing.as_mut().map(|missing| &mut missing.source) {
+            None => Loaded { reply: Bytes::new(), expires: Time::NEVER },
+            Some(Source::Own(reply)) => {
+                let reply = ready!(poll_reply(reply, cx)).unwrap_or_else(|error| error.reply());
+                Loaded { reply, expires: Time::NEVER }
+            }
+            Some(Source::Joined(loaded)) => match ready!(Pin::new(loaded).poll(cx)) {
+                Ok(loaded) => loaded,
+                Err(_) => return Poll::Ready(false),
+            },
+        };
+        let Loaded { reply, expires } = loaded;
+        let unchanged = |user: &Arc<User>| user.link().l1.unchanged(&self.keys, self.from, self.to);
+        if turn.now >= expires.min(self.expires)
+            || !turn.client.user.as_ref().is_some_and(unchanged)
+        {
+            return Poll::Ready(false);
+        }
+        let protocol = turn.client.profile.protocol;
+        match &self.missing {
+            Some(Missing { shape, itemised, .. }) if !itemised || Frame(&reply).is_error() => {
+                turn.output.push_shared(&downgrade(reply, *shape, protocol));
+            }
+            _ => {
+                let convert =
+                    |item: Frame<'_>| downgrade(reply.slice_ref(item.0), Shape::Plain, protocol);
+                self.found.write(turn.output, Frame(&reply).items().map(convert));
+            }
+        }
+        Poll::Ready(true)
+    }
+}

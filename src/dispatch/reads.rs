@@ -1,0 +1,217 @@
+//! Serves a read: from L1, by joining a load, or by loading it.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::{
+    METRICS, Services,
+    assembly::Assembly,
+    input::{Incoming, Offset},
+    pipeline::{Finish, Missing, Pipeline, Step, Tentative},
+};
+use crate::{
+    cache::Body,
+    clock::Time,
+    command::{Kind, Reading, lookup},
+    config::Consistency,
+    fill::{Answer, Loader, Read, Source},
+    resp::{Output, RequestLimits, RequestScanner, write},
+    upstream::{Link, Refusal},
+};
+
+/// One read's surroundings.
+pub struct Reader<'a> {
+    pub services: &'a Services,
+    pub link: &'a Arc<Link>,
+    pub pipeline: &'a mut Pipeline,
+    /// How far the client's bytes have been searched for writes.
+    pub searched_until: &'a mut Offset,
+    pub now: Time,
+}
+
+impl Reader<'_> {
+    #[inline]
+    pub fn serve(
+        &mut self,
+        read: &Read<'_>,
+        incoming: &Incoming<'_>,
+        output: &mut Output,
+    ) -> Result<(), Refusal> {
+        if self.pipeline.is_empty()
+            && self.link.is_trusted(self.now)
+            && !self.must_catch_up(incoming)
+            && let Some(slot) = read.only_slot()
+        {
+            let write = |body: Body<'_>, _| match body {
+                Body::Small(bytes) => output.push(bytes),
+                Body::Large(bytes) => output.push_shared(bytes),
+            };
+            if self.link.l1.get(&slot, self.now, write).is_some() {
+                self.pipeline.hits += 1;
+                return Ok(());
+            }
+        }
+        self.serve_in_turn(read, incoming, output)
+    }
+
+    /// In strict mode a hit counts only after a reply to something sent since the read arrived.
+    #[inline]
+    fn must_catch_up(&self, incoming: &Incoming<'_>) -> bool {
+        self.services.consistency == Consistency::Strict
+            && incoming.offset + incoming.request.wire_len() as Offset
+                > self.pipeline.caught_up_until
+    }
+
+    #[inline(never)]
+    fn serve_in_turn(
+        &mut self,
+        read: &Read<'_>,
+        incoming: &Incoming<'_>,
+        output: &mut Output,
+    ) -> Result<(), Refusal> {
+        if !self.link.is_trusted(self.now) {
+            return Loader::forward(self.link, read).map(|answer| self.push_own(read, answer));
+        }
+        if self.must_catch_up(incoming) {
+            let mut sender = self.link.sender_in_any_db().map_err(Refusal::Failed)?;
+            self.pipeline.push(Step::CatchUp(sender.catch_up()), sender.position() + 1);
+            self.pipeline.caught_up_until = incoming.offset + incoming.bytes.len() as Offset;
+        }
+        let (mut found, missed) = self.look_up(read, incoming.offset);
+        let is_hit = missed.is_empty();
+        if is_hit
+            && self.pipeline.is_empty()
+            && self.link.l1.unchanged(&found.keys, found.from, found.to)
+        {
+            found.found.write(output, std::iter::empty());
+            self.pipeline.hits += found.hits;
+            return Ok(());
+        }
+        if self.must_be_exact(incoming) {
+            let answer = match is_hit {
+                true => Loader::forward(self.link, read)?,
+                false => self.services.loader.load(self.link, read, self.now)?,
+            };
+            self.push_own(read, answer);
+            return Ok(());
+        }
+        if !is_hit {
+            let itemised = found.hits > 0;
+            let answer = if itemised { self.fetch_only(read, &missed)? } else { self.fetch(read)? };
+            let joined = matches!(answer.source, Source::Joined(_));
+            if !joined && !itemised {
+                self.push_own(read, answer);
+                return Ok(());
+            }
+            count_miss(&answer, missed.len());
+            found.to = found.to.max(answer.last);
+            if joined && answer.last < found.to {
+                found.keys.extend(read.slots().map(|(_, slot)| slot.hash));
+                found.from = found.from.min(answer.first);
+            }
+            found.missing = Some(Missing { source: answer.source, shape: read.shape(), itemised });
+        }
+        let position = found.to;
+        self.pipeline.push(Step::Tentative(Box::new(found)), position);
+        Ok(())
+    }
+
+    /// What L1 has of the reply, and the places of the keys that it lacks.
+    fn look_up(&self, read: &Read<'_>, offset: Offset) -> (Tentative, SmallVec<[usize; 8]>) {
+        let l1 = &self.link.l1;
+        let per_key = read.reading == Reading::PerKey;
+        let from = l1.position();
+        let found =
+            if per_key { Assembly::array(read.request.count() - 1) } else { Assembly::default() };
+        let mut tentative = Tentative {
+            offset,
+            found,
+            missing: None,
+            keys: SmallVec::new(),
+            from,
+            to: 0,
+            expires: Time::NEVER,
+            hits: 0,
+        };
+        let mut missed = SmallVec::new();
+        let mut slots: SmallVec<[_; 4]> = read.slots().collect();
+        if !per_key {
+            // The notes first: a load that lands meanwhile must not make them vouch for an old reply.
+            slots.reverse();
+        }
+        for (place, slot) in &slots {
+            let take = |body: Body<'_>, expires: Time| {
+                tentative.found.push(body);
+                tentative.expires = tentative.expires.min(expires);
+            };
+            if l1.get(slot, self.now, take).is_some() {
+                tentative.keys.push(slot.hash);
+            } else if per_key {
+                tentative.found.push_gap();
+                missed.push(*place);
+            } else {
+                (tentative.keys, tentative.expires) = (SmallVec::new(), Time::NEVER);
+                missed.push(*place);
+                break;
+            }
+        }
+        tentative.hits =
+            if per_key { tentative.keys.len() as u64 } else { u64::from(missed.is_empty()) };
+        tentative.to = self.pipeline.frontier.max(l1.position());
+        (tentative, missed)
+    }
+
+    /// A tentative read may have to run again, so no write may be sent behind it. Rather than
+    /// make a write that has arrived wait a round trip, the reads ahead of it are sent too.
+    fn must_be_exact(&mut self, incoming: &Incoming<'_>) -> bool {
+        if incoming.offset >= *self.searched_until {
+            let (pipeline, searched_until) = (&mut *self.pipeline, &mut *self.searched_until);
+            let mut room = pipeline.room();
+            RequestScanner::for_each(incoming.bytes, RequestLimits::NONE, |request, end| {
+                *searched_until = incoming.offset + end as Offset;
+                if !matches!(lookup(request).kind_of(request), Kind::Read(_)) {
+                    pipeline.exact_until = pipeline.exact_until.max(*searched_until);
+                }
+                room = room.saturating_sub(1);
+                room > 0
+            });
+        }
+        incoming.offset < self.pipeline.exact_until
+    }
+
+    fn fetch(&self, read: &Read<'_>) -> Result<Answer, Refusal> {
+        let loader = &self.services.loader;
+        loader
+            .join(self.link, read, self.pipeline.frontier)
+            .map_or_else(|| loader.load(self.link, read, self.now), Ok)
+    }
+
+    /// Fetches the same read for the keys at `places` alone.
+    fn fetch_only(&self, read: &Read<'_>, places: &[usize]) -> Result<Answer, Refusal> {
+        let args: Vec<_> = [0].iter().chain(places).map(|&place| read.request.arg(place)).collect();
+        let mut answer = None;
+        RequestScanner::for_each(&write::encoded(&args), RequestLimits::NONE, |request, _| {
+            answer = Some(self.fetch(&Read { request: *request, ..*read }));
+            false
+        });
+        answer.unwrap_or_else(|| self.fetch(read))
+    }
+
+    fn push_own(&mut self, read: &Read<'_>, answer: Answer) {
+        count_miss(
+            &answer,
+            if read.reading == Reading::PerKey { read.request.count() - 1 } else { 1 },
+        );
+        if let Source::Own(reply) = answer.source {
+            self.pipeline.push(Step::Forward(reply, Finish::Convert(read.shape())), answer.last);
+        }
+    }
+}
+
+fn count_miss(answer: &Answer, keys: usize) {
+    match answer.source {
+        Source::Own(_) => METRICS.misses.increment(keys as u64),
+        Source::Joined(_) => METRICS.coalesced.increment(keys as u64),
+    }
+}

@@ -1,0 +1,269 @@
+//! Reads a missed reply from Redis, once for all who want it, and commits it to L1.
+//!
+//! For each key worth it the link carries `CLIENT CACHING YES` and `PTTL`, then the read. PTTL is
+//! what Redis tracks, so a write anywhere after it is announced, whatever the read's own flags.
+
+use std::{ops::Range, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use smallvec::SmallVec;
+use tokio::sync::oneshot;
+
+use super::{Read, field_ttls::FieldTtls};
+use crate::{
+    cache::{Fetched, Interest, KeyHash, Loaded, Position, Slot, Ticket},
+    clock::Time,
+    command::Reading,
+    config::Rules,
+    resp::{Frame, Protocol, Shape, downgrade, write},
+    upstream::{Link, LinkError, Refusal, Replies, ReplyReceiver},
+};
+
+/// Lifetimes are shortened by up to this share, so that entries loaded together expire apart.
+const TTL_SPREAD: f64 = 0.2;
+const TRACK_NEXT: &[u8] = b"*3\r\n$6\r\nCLIENT\r\n$7\r\nCACHING\r\n$3\r\nYES\r\n";
+
+/// Where a missed read's reply will come from, in RESP3.
+#[derive(Debug)]
+pub enum Source {
+    Own(ReplyReceiver),
+    Joined(oneshot::Receiver<Loaded>),
+}
+
+#[derive(Debug)]
+pub struct Answer {
+    pub source: Source,
+    /// The reply is true at the last of these, and its keys are watched from the first.
+    pub first: Position,
+    pub last: Position,
+}
+
+pub struct Loader {
+    pub rules: Rules,
+    pub l1_ttl: Duration,
+}
+
+struct Key {
+    hash: KeyHash,
+    name: Range<usize>,
+    interest: Interest,
+    l1_ttl: Duration,
+}
+
+pub(super) struct Load {
+    pub link: Arc<Link>,
+    pub ticket: Arc<Ticket>,
+    keys: SmallVec<[Key; 1]>,
+    arguments_len: usize,
+    per_key: bool,
+    shape: Shape,
+    protocol: Protocol,
+    sent: Time,
+}
+
+impl Loader {
+    /// Joins a load in flight, for a reader whose earlier commands reach to `frontier`.
+    pub fn join(&self, link: &Link, read: &Read<'_>, frontier: Position) -> Option<Answer> {
+        let (_, slot) = read.slots().next()?;
+        let (loaded, positions) = link.l1.join(&slot, read.request.raw(), frontier)?;
+        Some(Answer {
+            source: Source::Joined(loaded),
+            first: *positions.start(),
+            last: *positions.end(),
+        })
+    }
+
+    /// Sends the read, as a load if that is likely to pay.
+    pub fn load(&self, link: &Arc<Link>, read: &Read<'_>, now: Time) -> Result<Answer, Refusal> {
+        let keys = self.plan(link, read, now);
+        let (raw, db) = (read.request.raw(), read.tag.db());
+        if keys.iter().all(|key| key.interest == Interest::None) {
+            return Self::forward(link, read);
+        }
+        let least = keys.iter().map(|key| key.interest).min().unwrap_or(Interest::None);
+        let field_ttls = FieldTtls::needed_by(read, link);
+        let probes: usize = keys.iter().map(|key| key.interest as usize).sum();
+        let count = probes + field_ttls.probes() + 1;
+        let mut commands = Vec::with_capacity(raw.len() + probes * 64);
+        for key in keys.iter().filter(|key| key.interest > Interest::None) {
+            if key.interest == Interest::Keep {
+                commands.extend_from_slice(TRACK_NEXT);
+            }
+            write::command(&mut commands, &[b"PTTL", &raw[key.name.clone()]]);
+        }
+        field_ttls.write_probe(&mut commands, read);
+        commands.extend_from_slice(raw);
+        let commands = Bytes::from(commands);
+        let request = commands.slice(commands.len() - raw.len()..);
+
+        let mut sender = link.sender(db)?;
+        let (first, last) = (sender.position() + 1, sender.position() + count as Position);
+        let ticket = Ticket::new(
+            read.tag,
+            request,
+            first..=last,
+            least == Interest::Keep,
+            least > Interest::None,
+        );
+        link.l1.issue(&ticket, keys.iter().map(|key| key.hash));
+        let load = Load {
+            link: Arc::clone(link),
+            ticket,
+            keys,
+            arguments_len: read.arguments().len(),
+            per_key: read.reading == Reading::PerKey,
+            shape: read.shape(),
+            protocol: read.protocol,
+            sent: now,
+        };
+        let (reader, reply) = oneshot::channel();
+        sender.send_group(
+            count,
+            |out| out.extend_from_slice(&commands),
+            move |replies| load.on_replies(replies, field_ttls, reader),
+        );
+        Ok(Answer { source: Source::Own(reply), first, last })
+    }
+
+    pub fn forward(link: &Link, read: &Read<'_>) -> Result<Answer, Refusal> {
+        let mut sender = link.sender(read.tag.db())?;
+        let source = Source::Own(sender.forward(read.request.raw()));
+        Ok(Answer { source, first: sender.position(), last: sender.position() })
+    }
+
+    fn plan(&self, link: &Link, read: &Read<'_>, now: Time) -> SmallVec<[Key; 1]> {
+        let plan_key = |(place, slot): (usize, Slot<'_>)| {
+            let rule = self.rules.find(slot.key).map(|(_, rule)| rule);
+            let allowed = rule.is_none_or(|rule| rule.l1);
+            Key {
+                hash: slot.hash,
+                name: read.request.range(place),
+                interest: if allowed { link.l1.interest(&slot, now) } else { Interest::None },
+                l1_ttl: rule.and_then(|rule| rule.l1_ttl).unwrap_or(self.l1_ttl),
+            }
+        };
+        let mut keys: SmallVec<[Key; 1]> = read.slots().map(plan_key).collect();
+        if read.reading != Reading::PerKey {
+            let least = keys.iter().map(|key| key.interest).min().unwrap_or(Interest::None);
+            keys.iter_mut().for_each(|key| key.interest = least);
+        }
+        keys
+    }
+}
+
+/// When each key expires in Redis; `None` where that is not known.
+pub(super) type Expiries = SmallVec<[Option<Time>; 1]>;
+
+impl Load {
+    fn on_replies(
+        self,
+        replies: Result<Replies, LinkError>,
+        field_ttls: FieldTtls,
+        reader: oneshot::Sender<Result<Bytes, LinkError>>,
+    ) {
+        let replies = match replies {
+            Ok(replies) => replies,
+            Err(error) => {
+                self.abandon(Loaded { reply: error.reply(), expires: Time::NEVER });
+                return drop(reader.send(Err(error)));
+            }
+        };
+        let Some((reply, probes)) = replies.split_last() else { return };
+        let mut probes = probes.iter().map(|probe| Frame(probe));
+        let expiry_of = |key: &Key| {
+            let mut last = None;
+            let mut granted = true;
+            for probe in probes.by_ref().take(key.interest as usize) {
+                granted &= self.is_granted(probe, reply);
+                last = Some(probe);
+            }
+            expiry(last.filter(|_| granted)?, self.sent)
+        };
+        let expiries = self.keys.iter().map(expiry_of).collect();
+        // L1 first: the reader's next request must find the reply there.
+        field_ttls.finish(self, probes.next(), reply, expiries);
+        drop(reader.send(Ok(reply.clone())));
+    }
+
+    pub(super) fn is_granted(&self, probe: Frame<'_>, reply: &[u8]) -> bool {
+        let refused = probe.is_error_starting("NOPERM") && !Frame(reply).is_error();
+        if refused && self.link.rights_log.allows_once() {
+            tracing::warn!(
+                user = %self.link.user_name(),
+                "reads are forwarded, since L1 needs CLIENT CACHING and PTTL, and HPTTL for hashes"
+            );
+        }
+        !probe.is_error()
+    }
+
+    pub(super) fn sent(&self) -> Time {
+        self.sent
+    }
+
+    pub(super) fn first_key(&self) -> &[u8] {
+        self.keys.first().map_or(&[], |key| &self.ticket.request[key.name.clone()])
+    }
+
+    pub(super) fn is_wanted(&self) -> bool {
+        self.ticket.tracked || self.ticket.has_company()
+    }
+
+    pub(super) fn commit(&self, reply: &Bytes, expiries: &Expiries) {
+        let soonest = expiries.iter().copied().min().flatten();
+        let mut items = Frame(reply).items();
+        let is_value =
+            if self.per_key { items.len() == self.keys.len() } else { !Frame(reply).is_error() };
+        let mut body_of = |index: usize, key: &Key| {
+            let (body, expires) = match self.per_key {
+                true => (reply.slice_ref(items.next()?.0), expiries[index]?),
+                false => (reply.clone(), soonest?),
+            };
+            let fits = self.link.l1.can_hold(key.name.len() + self.arguments_len + body.len());
+            let body = if self.per_key || index == 0 { body } else { Bytes::new() };
+            let l1_expiry = self.sent + key.l1_ttl.mul_f64(1.0 - fastrand::f64() * TTL_SPREAD);
+            (is_value && fits && key.interest == Interest::Keep)
+                .then(|| (downgrade(body, self.shape, self.protocol), expires.min(l1_expiry)))
+        };
+        let bodies: SmallVec<[_; 1]> =
+            self.keys.iter().enumerate().map(|(index, key)| body_of(index, key)).collect();
+        // Notes without their reply could vouch for an older one.
+        let spoiled = !self.per_key && bodies.iter().any(Option::is_none);
+        let fetched = self.keys.iter().zip(&bodies).map(|(key, body)| match body {
+            Some((body, expires)) if !spoiled => Fetched::Reply { body, expires: *expires },
+            _ if key.interest == Interest::Keep => Fetched::Unfit,
+            _ => Fetched::Nothing,
+        });
+        let loaded = Loaded { reply: reply.clone(), expires: soonest.unwrap_or_default() };
+        self.link.l1.commit(&self.ticket, self.slots().zip(fetched), &loaded, self.sent);
+    }
+
+    pub(super) fn abandon(&self, loaded: Loaded) {
+        self.link.l1.commit(
+            &self.ticket,
+            self.slots().map(|slot| (slot, Fetched::Nothing)),
+            &loaded,
+            self.sent,
+        );
+    }
+
+    fn slots(&self) -> impl Iterator<Item = Slot<'_>> {
+        let request = &self.ticket.request;
+        let arguments = &request[request.len() - self.arguments_len..];
+        let tag = self.ticket.tag;
+        self.keys.iter().map(move |key| Slot {
+            hash: key.hash,
+            key: &request[key.name.clone()],
+            tag,
+            arguments,
+        })
+    }
+}
+
+/// Reads a TTL in milliseconds. It counts from when it was asked for, so transit never extends it.
+/// A key or field that has none, or is missing, stays so until a write, which is announced.
+pub(super) fn expiry(ttl: Frame<'_>, asked: Time) -> Option<Time> {
+    Some(
+        u64::try_from(ttl.integer()?)
+            .map_or(Time::NEVER, |left| asked + Duration::from_millis(left)),
+    )
+}

@@ -1,0 +1,8 @@
+//! The miss path: the only code that brings replies into L1.
+
+mod field_ttls;
+mod load;
+mod read;
+
+pub use load::{Answer, Loader, Source};
+pub use read::Read;

@@ -1,0 +1,80 @@
+//! A read that L1 may answer, and the slots that its reply takes there.
+
+use crate::{
+    cache::{Slot, Tag},
+    command::{Command, Keys, Reading},
+    resp::{Protocol, Request, Shape},
+};
+
+/// One reply that depends on several keys leaves a note of the whole request under each.
+const MAX_JOINT_KEYS: usize = 16;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Read<'a> {
+    pub request: Request<'a>,
+    pub command: &'static Command,
+    pub reading: Reading,
+    pub protocol: Protocol,
+    pub tag: Tag,
+}
+
+impl<'a> Read<'a> {
+    /// `None` if L1 cannot keep it after all, as when it has no key.
+    #[inline]
+    pub fn new(
+        request: Request<'a>,
+        command: &'static Command,
+        reading: Reading,
+        protocol: Protocol,
+        db: u32,
+    ) -> Option<Self> {
+        let read =
+            Self { request, command, reading, protocol, tag: Tag::new(command.id, protocol, db)? };
+        let fits = match reading {
+            _ if read.has_one_key() => request.count() > 1,
+            Reading::PerKey => request.count() > 1,
+            _ => (1..=MAX_JOINT_KEYS).contains(&command.keys.places(&request).count()),
+        };
+        fits.then_some(read)
+    }
+
+    /// The slot of a command that always has just one key.
+    #[inline]
+    pub fn only_slot(&self) -> Option<Slot<'a>> {
+        self.has_one_key()
+            .then(|| Slot::new(self.request.arg(1), self.tag, self.request.encoded_after(1)))
+    }
+
+    /// A slot for each key, with the key's place among the arguments.
+    ///
+    /// Read per key, each holds that key's item. Otherwise the first holds the reply, which is good
+    /// only while the others hold their empty notes: a write to any of the keys removes one.
+    pub fn slots(&self) -> impl Iterator<Item = (usize, Slot<'a>)> + use<'a> {
+        let Self { request, tag, .. } = *self;
+        let (arguments, per_key) = (self.arguments(), self.reading == Reading::PerKey);
+        let mut first = None;
+        self.command.keys.places(&request).filter_map(move |place| {
+            let key = request.arg(place);
+            let repeats_first = !per_key && first == Some(key);
+            first.get_or_insert(key);
+            (!repeats_first).then(|| (place, Slot::new(key, tag, arguments)))
+        })
+    }
+
+    /// The end of the request that tells its reply from the key's others.
+    pub(super) fn arguments(&self) -> &'a [u8] {
+        match self.reading {
+            Reading::PerKey => &[],
+            _ => self.request.encoded_after(usize::from(self.has_one_key())),
+        }
+    }
+
+    pub fn shape(&self) -> Shape {
+        self.command.shape_of(&self.request)
+    }
+
+    #[inline]
+    fn has_one_key(&self) -> bool {
+        self.command.keys == Keys::Fixed { first: 1, count: 1 }
+    }
+}

@@ -1,0 +1,115 @@
+//! Moves one client's bytes. It never stops reading, since many clients send a whole pipeline
+//! before they read any reply.
+
+use std::{
+    future::poll_fn,
+    ops::ControlFlow,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use super::buffers::{self, READ_SIZE};
+use crate::{
+    dispatch::{Input, Services, Session, Turn},
+    resp::{Output, write},
+    socket::Socket,
+};
+
+/// Rounds of work before other clients get their turn.
+const ROUNDS: usize = 2;
+
+struct Connection {
+    socket: Socket,
+    session: Session,
+    input: Input,
+    output: Output,
+    max_input: usize,
+    closing: bool,
+}
+
+pub async fn serve(socket: Socket, services: Arc<Services>) {
+    // The scanner keeps 32-bit offsets.
+    let max_input = services.limits.unread_pipeline.min(i32::MAX as usize);
+    let (input, output) = Default::default();
+    let mut connection = Connection {
+        socket,
+        session: Session::new(services),
+        input,
+        output,
+        max_input,
+        closing: false,
+    };
+    while poll_fn(|cx| connection.poll(cx)).await.is_continue() {
+        tokio::task::yield_now().await;
+    }
+}
+
+impl Connection {
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<ControlFlow<()>> {
+        buffers::borrow(&mut self.input.buffer, self.output.tail());
+        let flow = self.work(cx);
+        buffers::give_back(&mut self.input.buffer, self.output.tail());
+        flow
+    }
+
+    fn work(&mut self, cx: &mut Context<'_>) -> Poll<ControlFlow<()>> {
+        let mut has_work = true;
+        for _ in 0..ROUNDS {
+            let received = self.receive(cx);
+            if !received && !has_work {
+                return Poll::Pending;
+            }
+            let turn = if self.closing {
+                Turn::Close
+            } else {
+                self.session.poll(cx, &mut self.input, &mut self.output)
+            };
+            let flushed = self.send(cx);
+            self.closing = turn == Turn::Close;
+            if self.closing && flushed {
+                return Poll::Ready(ControlFlow::Break(()));
+            }
+            has_work = turn == Turn::OutputFull && flushed;
+            if !received && !has_work {
+                return Poll::Pending;
+            }
+        }
+        Poll::Ready(ControlFlow::Continue(()))
+    }
+
+    /// Tells whether anything new has arrived.
+    fn receive(&mut self, cx: &mut Context<'_>) -> bool {
+        let buffer = &mut self.input.buffer;
+        if self.input.ended {
+            return false;
+        }
+        if buffer.len() > self.max_input && !self.closing {
+            let text = format!(
+                "over {} bytes of requests are waiting (limits.unread_pipeline)",
+                self.max_input
+            );
+            self.output.push(&write::refusal(text));
+            self.closing = true;
+        }
+        if self.closing {
+            *buffer = Default::default();
+        }
+        if buffer.capacity() - buffer.len() < READ_SIZE / 2 {
+            buffer.reserve(READ_SIZE);
+        }
+        match self.socket.poll_read(cx, buffer) {
+            Poll::Pending => return false,
+            Poll::Ready(read) => self.input.ended = !matches!(read, Ok(1..)),
+        }
+        true
+    }
+
+    /// Tells whether all has been written. What a client that has gone did send still runs.
+    fn send(&mut self, cx: &mut Context<'_>) -> bool {
+        let written = self.socket.poll_write(cx, &mut self.output);
+        if let Poll::Ready(Err(_)) = written {
+            self.output = Output::default();
+        }
+        written.is_ready()
+    }
+}

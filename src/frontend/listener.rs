@@ -1,0 +1,125 @@
+//! Accepts clients on one address, up to the limit that all addresses share.
+
+use std::{
+    io,
+    os::unix::fs::FileTypeExt,
+    path::Path,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use tokio::{
+    net::{TcpListener, TcpSocket, UnixListener},
+    sync::Semaphore,
+    task::JoinSet,
+};
+
+use super::{METRICS, connection};
+use crate::{
+    clock::Time, config::ListenAddr, dispatch::Services, resp::Output, socket::Socket,
+    telemetry::Throttle,
+};
+
+const BACKLOG: u32 = 4096;
+/// An error such as running out of descriptors lasts until a client leaves.
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
+
+pub struct Listener {
+    socket: Accepting,
+    /// As bound, so with the real port.
+    pub address: ListenAddr,
+}
+
+enum Accepting {
+    Tcp(TcpListener),
+    Unix(UnixListener),
+}
+
+impl Listener {
+    pub fn bind(address: &ListenAddr) -> io::Result<Self> {
+        LazyLock::force(&METRICS);
+        match address {
+            ListenAddr::Tcp(address) => {
+                let socket =
+                    if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+                socket.set_reuseaddr(true)?;
+                // Accepted sockets inherit it, so a client whose host vanishes is noticed.
+                socket.set_keepalive(true)?;
+                socket.bind(*address)?;
+                let listener = socket.listen(BACKLOG)?;
+                Ok(Self {
+                    address: ListenAddr::Tcp(listener.local_addr()?),
+                    socket: Accepting::Tcp(listener),
+                })
+            }
+            ListenAddr::Unix(path) => {
+                if is_abandoned_socket(path) {
+                    std::fs::remove_file(path)?;
+                }
+                Ok(Self {
+                    socket: Accepting::Unix(UnixListener::bind(path)?),
+                    address: address.clone(),
+                })
+            }
+        }
+    }
+
+    /// Owns its connections: they close when this future is dropped.
+    pub async fn serve(self, services: Arc<Services>, room: Arc<Semaphore>) {
+        let (mut connections, log) = (JoinSet::new(), Throttle::default());
+        loop {
+            let accepted = tokio::select! {
+                accepted = self.accept() => accepted,
+                Some(_) = connections.join_next() => continue,
+            };
+            let socket = match accepted {
+                Ok(socket) => socket,
+                Err(error) => {
+                    if log.allows(Time::now()) {
+                        tracing::warn!(listen = %self.address, %error, "cannot accept a client");
+                    }
+                    tokio::time::sleep(PAUSE_AFTER_ERROR).await;
+                    continue;
+                }
+            };
+            let (services, place) = (Arc::clone(&services), Arc::clone(&room).try_acquire_owned());
+            connections.spawn(async move {
+                let Ok(_place) = place else { return refuse(socket).await };
+                METRICS.connections.increment(1);
+                METRICS.clients.increment(1);
+                connection::serve(socket, services).await;
+                METRICS.clients.decrement(1);
+            });
+        }
+    }
+
+    async fn accept(&self) -> io::Result<Socket> {
+        match &self.socket {
+            Accepting::Tcp(listener) => Socket::tcp(listener.accept().await?.0),
+            Accepting::Unix(listener) => Ok(Socket::new(listener.accept().await?.0)),
+        }
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        if let ListenAddr::Unix(path) = &self.address {
+            let _ = std::fs::remove_file(path);
+        }
+    }
+}
+
+/// With Redis's own words, which clients recognise.
+async fn refuse(mut socket: Socket) {
+    METRICS.refused_connections.increment(1);
+    let mut output = Output::default();
+    output.push(b"-ERR max number of clients reached\r\n");
+    let _ = std::future::poll_fn(|cx| socket.poll_write(cx, &mut output)).await;
+}
+
+/// Left by a process that was killed. Any other file, and a socket in use, is not ours to remove.
+fn is_abandoned_socket(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|file| file.file_type().is_socket())
+        && std::os::unix::net::UnixStream::connect(path)
+            .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+}

@@ -1,0 +1,79 @@
+//! Order between links.
+//!
+//! A reply on one link proves nothing about the invalidations on another. So before a client sees
+//! it, every other link that has something in L1 catches up. The reply waits, and hits do not.
+
+use std::{
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
+
+use parking_lot::RwLock;
+use smallvec::SmallVec;
+use tokio::sync::oneshot;
+
+use super::{Link, METRICS, Sender};
+use crate::clock::Time;
+
+/// Every link that fills L1.
+#[derive(Default)]
+pub struct Peers {
+    links: RwLock<Vec<Arc<Link>>>,
+}
+
+impl Peers {
+    pub(super) fn add(&self, link: &Arc<Link>) {
+        self.links.write().push(Arc::clone(link));
+    }
+
+    pub(super) fn remove(&self, link: &Arc<Link>) {
+        self.links.write().retain(|peer| !Arc::ptr_eq(peer, link));
+    }
+
+    /// The barrier for a reply that has just arrived, on `source` if that is a shared link.
+    pub fn barrier(&self, source: Option<&Link>) -> Barrier {
+        let mut waits = SmallVec::new();
+        for link in self.links.read().iter() {
+            if source.is_some_and(|source| std::ptr::eq(source, &**link)) || link.l1.is_idle() {
+                continue;
+            }
+            let queue = link.queue.lock();
+            if queue.outage.is_none() {
+                waits.push(Sender(queue).wait(Some(Time::now())));
+                METRICS.barriers.increment(1);
+            }
+        }
+        Barrier { waits }
+    }
+
+    /// Empties L1, after a change that Redis does not announce.
+    pub fn forget_all(&self) {
+        self.links.read().iter().for_each(|link| link.forget());
+    }
+}
+
+/// Never fails: a link that cannot catch up in time flushes its part of L1 instead.
+#[must_use]
+#[derive(Default)]
+pub struct Barrier {
+    waits: SmallVec<[oneshot::Receiver<()>; 1]>,
+}
+
+impl Barrier {
+    pub fn is_open(&self) -> bool {
+        self.waits.is_empty()
+    }
+}
+
+impl Future for Barrier {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        while let Some(wait) = self.waits.last_mut() {
+            let _ = ready!(Pin::new(wait).poll(cx));
+            self.waits.pop();
+        }
+        Poll::Ready(())
+    }
+}

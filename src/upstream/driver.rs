@@ -1,0 +1,274 @@
+//! The task behind a shared link: writes what is queued, hands out replies, applies invalidations.
+
+use std::{
+    collections::VecDeque,
+    future::poll_fn,
+    pin::Pin,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
+
+use super::{
+    Barrier, Link, LinkError, METRICS, Replies, Wire,
+    heartbeat::{self, Heartbeat},
+    link::Purpose,
+    queue::{Pending, Waiter},
+};
+use crate::{
+    cache::KeyHash,
+    clock::Time,
+    resp::{Frame, MalformedReply},
+};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(20);
+const MAX_BACKOFF: Duration = Duration::from_millis(500);
+/// Wrong credentials in the URL will not mend soon, and each try is an entry in the ACL log.
+const DENIED_BACKOFF: Duration = Duration::from_secs(10);
+/// How long another link's reply waits for this one, before this one flushes instead.
+const BARRIER_PATIENCE: Duration = Duration::from_millis(500);
+/// Buffers that one burst made larger than this are given back.
+const KEPT_BUFFER: usize = 256 * 1024;
+
+/// Keeps the link connected. A command is written once at most: none survives its connection.
+pub(super) async fn run(link: Arc<Link>) {
+    let endpoint = &link.endpoint;
+    let mut backoff = Duration::ZERO;
+    loop {
+        let started = Instant::now();
+        let connecting = async {
+            let mut wire = endpoint.connect().await?;
+            let heartbeat = Heartbeat::handshake(&link, &mut wire).await?;
+            Ok(Driver::new(&link, wire, heartbeat))
+        };
+        let error = match endpoint.in_time(connecting).await {
+            Ok(driver) => driver.serve().await,
+            Err(error) => error,
+        };
+        // Only a link that had been up for a while is worth trying again at once.
+        let was_steady = started.elapsed() > MAX_BACKOFF && !matches!(error, LinkError::Refused(_));
+        backoff = if was_steady {
+            Duration::ZERO
+        } else {
+            (backoff * 2).clamp(FIRST_BACKOFF, MAX_BACKOFF)
+        };
+        let revoked = error.is_denial() && link.purpose == Purpose::Clients;
+        link.revoked.store(revoked, Relaxed);
+        fail_unsent(&link, &error, !was_steady);
+        if revoked {
+            return tracing::info!(user = %link.user_name(), "Redis no longer accepts these credentials; their clients are closed");
+        }
+        if endpoint.outage_log.allows(Time::now()) {
+            tracing::warn!(upstream = %endpoint.address, %error, "no connection to Redis; retrying");
+        }
+        let pause = if error.is_denial() { DENIED_BACKOFF } else { backoff };
+        sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        link.queue.lock().outage = None;
+    }
+}
+
+/// Readies the link for a new connection. With `lasting`, new commands fail until the next try.
+fn fail_unsent(link: &Link, error: &LinkError, lasting: bool) {
+    let mut queue = link.queue.lock();
+    link.l1.advance_to(queue.end);
+    link.flush();
+    link.l1.forget_tracked_names();
+    queue.outage = lasting.then(|| error.clone());
+    queue.db = 0;
+    queue.proven_dbs.clear();
+    queue.bytes.clear();
+    queue.waiters.clear();
+    let unsent = std::mem::take(&mut queue.pending);
+    drop(queue);
+    unsent.into_iter().for_each(|pending| complete(pending, Err(error.clone())));
+}
+
+fn complete(pending: Pending, replies: Result<Replies, LinkError>) {
+    match pending {
+        Pending::Reply(client) => {
+            drop(client.send(replies.map(|mut replies| replies.swap_remove(0))))
+        }
+        Pending::Group { then, .. } => then(replies),
+        _ => {}
+    }
+}
+
+struct Driver<'a> {
+    link: &'a Link,
+    wire: Wire,
+    heartbeat: Heartbeat,
+    in_flight: VecDeque<Pending>,
+    waiters: VecDeque<Waiter>,
+    /// The replies so far of the group at the front of `in_flight`.
+    group: Replies,
+    answered: Vec<(Pending, Replies)>,
+    /// Answers that wait for other links to catch up. Loads wait too: a hit shows their reply.
+    held: VecDeque<(Barrier, Vec<(Pending, Replies)>)>,
+    silent_beats: u32,
+}
+
+impl<'a> Driver<'a> {
+    fn new(link: &'a Link, wire: Wire, heartbeat: Heartbeat) -> Self {
+        METRICS.shared_links.increment(1);
+        let (in_flight, waiters, group, answered, held) = Default::default();
+        Self { link, wire, heartbeat, in_flight, waiters, group, answered, held, silent_beats: 0 }
+    }
+
+    async fn serve(mut self) -> LinkError {
+        let mut beats = interval_at(Instant::now() + heartbeat::PERIOD, heartbeat::PERIOD);
+        beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let error = poll_fn(|cx| {
+            let mut turn = || {
+                while beats.poll_tick(cx).is_ready() {
+                    self.on_beat()?;
+                }
+                self.exchange(cx)
+            };
+            turn().err().map_or(Poll::Pending, Poll::Ready)
+        })
+        .await;
+        METRICS.link_drops.increment(1);
+        self.link.trusted_until.set(Time::default());
+        self.link.flush();
+        self.waiters.clear();
+        self.release_answers();
+        for (barrier, answers) in std::mem::take(&mut self.held) {
+            barrier.await;
+            answers.into_iter().for_each(|(pending, replies)| complete(pending, Ok(replies)));
+        }
+        let lost = error.clone().in_flight();
+        self.in_flight.drain(..).for_each(|pending| complete(pending, Err(lost.clone())));
+        error
+    }
+
+    fn on_beat(&mut self) -> Result<(), LinkError> {
+        let (now, timeout) = (Time::now(), self.link.endpoint.limits.timeout);
+        // Beats are counted, not timed, so a pause of this process is not blamed on Redis.
+        if heartbeat::PERIOD * self.silent_beats >= timeout {
+            return Err(LinkError::Silent(timeout));
+        }
+        self.silent_beats += 1;
+        self.heartbeat.beat(self.link, now);
+        self.waiters.append(&mut self.link.queue.lock().waiters);
+        let overdue = |since| now.since(since) >= BARRIER_PATIENCE;
+        if self.waiters.iter().any(|waiter| waiter.impatient_since.is_some_and(overdue)) {
+            self.link.trusted_until.set(Time::default());
+            self.link.flush();
+            self.waiters.retain(|waiter| waiter.impatient_since.is_none());
+        }
+        if self.wire.output.is_empty() && self.wire.output.tail().capacity() > KEPT_BUFFER {
+            *self.wire.output.tail() = Vec::new();
+        }
+        Ok(())
+    }
+
+    /// One round of reading and writing. It asks to be polled again if there may be more to read.
+    fn exchange(&mut self, cx: &mut Context<'_>) -> Result<(), LinkError> {
+        for reads in 0.. {
+            if reads == 2 {
+                cx.waker().wake_by_ref();
+                break;
+            }
+            if self.wire.poll_fill(cx)?.is_pending() {
+                break;
+            }
+            self.silent_beats = 0;
+            while let Some(frame) = self.wire.next_frame()? {
+                self.on_frame(frame)?;
+            }
+            let position = self.link.l1.position();
+            while self.waiters.pop_front_if(|waiter| waiter.position <= position).is_some() {}
+            self.release_answers();
+        }
+        while let Some((_, answers)) =
+            self.held.pop_front_if(|(barrier, _)| Pin::new(barrier).poll(cx).is_ready())
+        {
+            answers.into_iter().for_each(|(pending, replies)| complete(pending, Ok(replies)));
+        }
+        // While the socket is full, new commands stay in the queue, known not to have been sent.
+        if self.wire.poll_flush(cx)?.is_ready() {
+            self.take_queue(cx);
+            let _ = self.wire.poll_flush(cx)?;
+        }
+        Ok(())
+    }
+
+    fn take_queue(&mut self, cx: &Context<'_>) {
+        let mut queue = self.link.queue.lock();
+        self.waiters.append(&mut queue.waiters);
+        if self.waiters.back().is_some_and(|waiter| waiter.position > queue.end) {
+            queue.push(&[b"PING"], Pending::Discard);
+        }
+        std::mem::swap(&mut queue.bytes, self.wire.output.tail());
+        self.in_flight.append(&mut queue.pending);
+        queue.driver.get_or_insert_with(|| cx.waker().clone());
+    }
+
+    fn on_frame(&mut self, frame: Bytes) -> Result<(), LinkError> {
+        if Frame(&frame).is_push() {
+            self.on_push(Frame(&frame));
+            return Ok(());
+        }
+        self.link.l1.advance_to(self.link.l1.position() + 1);
+        match self.in_flight.front().ok_or(MalformedReply)? {
+            Pending::Group { count, .. } if self.group.len() + 1 < *count => {
+                self.group.push(frame);
+                return Ok(());
+            }
+            Pending::Reply(_) | Pending::Group { .. } => {
+                self.group.push(frame);
+                self.answered
+                    .extend(self.in_flight.pop_front().zip(Some(std::mem::take(&mut self.group))));
+                return Ok(());
+            }
+            Pending::Select if Frame(&frame).is_error() => return Err(LinkError::Refused(frame)),
+            Pending::Select | Pending::Discard => {}
+            Pending::Heartbeat { sent } => self.heartbeat.on_beat(self.link, &frame, *sent),
+            Pending::Audit { sent } => self.heartbeat.on_audit(self.link, &frame, *sent),
+        }
+        self.in_flight.pop_front();
+        Ok(())
+    }
+
+    fn on_push(&self, push: Frame<'_>) {
+        let mut items = push.items();
+        if items.next().and_then(Frame::text) != Some(b"invalidate") {
+            return;
+        }
+        match items.next() {
+            Some(keys) if !keys.is_null() => {
+                keys.items()
+                    .filter_map(Frame::text)
+                    .for_each(|key| self.link.l1.invalidate(KeyHash::of(key)));
+            }
+            _ => {
+                self.link.flush();
+                self.link.l1.forget_tracked_names();
+            }
+        }
+    }
+
+    fn release_answers(&mut self) {
+        if self.answered.is_empty() {
+            return;
+        }
+        let barrier = match self.link.purpose {
+            Purpose::Clients => self.link.endpoint.peers.barrier(Some(self.link)),
+            Purpose::Gate | Purpose::Housekeeping => Barrier::default(),
+        };
+        if barrier.is_open() && self.held.is_empty() {
+            self.answered.drain(..).for_each(|(pending, replies)| complete(pending, Ok(replies)));
+        } else {
+            self.held.push_back((barrier, std::mem::take(&mut self.answered)));
+        }
+    }
+}
+
+impl Drop for Driver<'_> {
+    fn drop(&mut self) {
+        METRICS.shared_links.decrement(1);
+    }
+}

@@ -1,0 +1,134 @@
+//! Sets a shared link up, and keeps proving that its part of L1 can be trusted.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use redis_protocol::resp3::{
+    decode::complete::decode,
+    types::{OwnedFrame, Resp3Frame},
+};
+
+use super::{Link, LinkError, Sender, Wire, audit, endpoint::hello, link::Purpose, queue::Pending};
+use crate::{
+    clock::Time,
+    resp::{Frame, Protocol},
+};
+
+pub(super) const PERIOD: Duration = Duration::from_millis(250);
+/// How long one proof lasts, from when it was asked for. The promise is a second.
+const TRUST: Duration = Duration::from_millis(900);
+/// A little under the period, so that some link audits on each beat.
+const AUDIT_EVERY: Duration = Duration::from_millis(200);
+/// With no audit for this long, flushing is the only proof there is.
+const BLIND_FLUSH_AFTER: Duration = Duration::from_millis(450);
+
+/// The state of one connection's heartbeat.
+pub(super) struct Heartbeat {
+    tracking: bool,
+    may_audit: bool,
+    /// Whether the server was a primary when last asked.
+    primary: bool,
+    /// A primary that became a replica may be cut off from the new one.
+    demoted: bool,
+    flushed_at: Time,
+}
+
+impl Heartbeat {
+    pub async fn handshake(link: &Link, wire: &mut Wire) -> Result<Self, LinkError> {
+        let sent = Time::now();
+        let mut greeting = hello(Protocol::Resp3, link.credentials.as_ref());
+        greeting.extend([&b"SETNAME"[..], b"nearside"]);
+        wire.queue(&greeting);
+        let mut heartbeat = Self {
+            tracking: false,
+            may_audit: false,
+            primary: false,
+            demoted: false,
+            flushed_at: sent,
+        };
+        let greeted = match (wire.success().await, link.purpose) {
+            (Err(error), Purpose::Gate) if !error.is_denial() => return Err(error),
+            (_, Purpose::Gate) => return Ok(heartbeat),
+            (greeted, _) => greeted?,
+        };
+        heartbeat.may_audit = true;
+        wire.queue(audit::COMMAND);
+        if link.purpose == Purpose::Clients {
+            wire.queue(&[b"CLIENT", b"TRACKING", b"ON", b"OPTIN"]);
+        }
+        heartbeat.on_audit(link, &wire.reply().await?, sent);
+        if link.purpose == Purpose::Clients {
+            heartbeat.tracking = is_granted(link, wire.reply().await?)?;
+        }
+        heartbeat.on_beat(link, &greeted, sent);
+        Ok(heartbeat)
+    }
+
+    /// HELLO needs no rights, and names the server's role.
+    pub fn beat(&self, link: &Link, now: Time) {
+        let audits = self.may_audit && now.since(link.endpoint.audit.passed_at()) >= AUDIT_EVERY;
+        let mut sender = Sender(link.queue.lock());
+        if audits {
+            sender.0.push(audit::COMMAND, Pending::Audit { sent: now });
+        }
+        sender.0.push(&[b"HELLO"], Pending::Heartbeat { sent: now });
+    }
+
+    pub fn on_audit(&mut self, link: &Link, reply: &Bytes, sent: Time) {
+        let (reply, endpoint) = (Frame(reply), &link.endpoint);
+        if !is_passing_state(reply) {
+            self.may_audit =
+                endpoint.audit.record(&reply.lossy_text(), sent, || endpoint.peers.forget_all());
+        }
+    }
+
+    pub fn on_beat(&mut self, link: &Link, reply: &Bytes, sent: Time) {
+        let Some(primary) = self.tracking.then(|| is_primary(reply)).flatten() else { return };
+        if primary != std::mem::replace(&mut self.primary, primary) {
+            self.demoted = !primary;
+            link.flush();
+        }
+        let mut audited = link.endpoint.audit.passed_at().max(self.flushed_at);
+        if !self.may_audit && sent.since(audited) >= BLIND_FLUSH_AFTER {
+            if link.rights_log.allows_once() {
+                tracing::warn!(
+                    user = %link.user_name(),
+                    "entries live under a second, since neither this user nor the upstream URL's may run INFO"
+                );
+            }
+            (self.flushed_at, audited) = (sent, sent);
+            link.forget();
+        }
+        link.trusted_until.set(if self.demoted {
+            Time::default()
+        } else {
+            sent.min(audited) + TRUST
+        });
+    }
+}
+
+/// An error that says nothing about rights, and will go away.
+fn is_passing_state(reply: Frame<'_>) -> bool {
+    ["BUSY", "LOADING", "MASTERDOWN"].iter().any(|code| reply.is_error_starting(code))
+}
+
+fn is_granted(link: &Link, tracking_reply: Bytes) -> Result<bool, LinkError> {
+    let reply = Frame(&tracking_reply);
+    if is_passing_state(reply) {
+        return Err(LinkError::Refused(tracking_reply));
+    }
+    if reply.is_error() && link.rights_log.allows_once() {
+        tracing::warn!(
+            user = %link.user_name(),
+            cause = %reply.lossy_text(),
+            "L1 is off and every read is forwarded, since Redis refuses CLIENT TRACKING"
+        );
+    }
+    Ok(!reply.is_error())
+}
+
+fn is_primary(hello_reply: &[u8]) -> Option<bool> {
+    let (OwnedFrame::Map { data, .. }, _) = decode(hello_reply).ok()?? else { return None };
+    let (_, role) = data.iter().find(|(field, _)| field.as_str() == Some("role"))?;
+    Some(role.as_str()? == "master")
+}

@@ -1,0 +1,167 @@
+//! A connection to Redis that many clients share, as they see it.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use parking_lot::Mutex;
+use tokio::{sync::oneshot, task::AbortHandle};
+
+use super::{
+    LinkError, Refusal, Replies, Sender, driver,
+    endpoint::Endpoint,
+    queue::{Pending, Queue},
+};
+use crate::{
+    cache::Partition,
+    clock::{AtomicTime, Time},
+    config::Credentials,
+    telemetry::Throttle,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// One user's commands, and the invalidations for that user's part of L1.
+    Clients,
+    /// Asks Redis whom it lets in.
+    Gate,
+    /// The sidecar's own work, under the credentials in the upstream URL.
+    Housekeeping,
+}
+
+pub struct Link {
+    pub l1: Partition,
+    /// Cleared once Redis turns out not to know hash field TTLs.
+    pub has_field_ttls: AtomicBool,
+    /// For the warning that this user's reads cannot be kept.
+    pub rights_log: Throttle,
+    pub(super) purpose: Purpose,
+    pub(super) endpoint: Arc<Endpoint>,
+    pub(super) credentials: Option<Credentials>,
+    pub(super) queue: Mutex<Queue>,
+    pub(super) trusted_until: AtomicTime,
+    pub(super) revoked: AtomicBool,
+}
+
+/// Owns a link's task: dropping it closes the link.
+pub(super) struct OwnedLink {
+    pub link: Arc<Link>,
+    driver: AbortHandle,
+}
+
+impl OwnedLink {
+    pub fn open(
+        endpoint: &Arc<Endpoint>,
+        purpose: Purpose,
+        credentials: Option<Credentials>,
+        l1: Partition,
+    ) -> Self {
+        let link = Arc::new(Link {
+            l1,
+            has_field_ttls: true.into(),
+            rights_log: Throttle::default(),
+            purpose,
+            endpoint: Arc::clone(endpoint),
+            credentials,
+            queue: Mutex::default(),
+            trusted_until: AtomicTime::default(),
+            revoked: false.into(),
+        });
+        let driver = tokio::spawn(driver::run(Arc::clone(&link))).abort_handle();
+        Self { link, driver }
+    }
+}
+
+impl Drop for OwnedLink {
+    fn drop(&mut self) {
+        self.driver.abort();
+        self.link.endpoint.peers.remove(&self.link);
+    }
+}
+
+impl Link {
+    /// Whether L1 may be read or filled: Redis tracks for this link, and was heard from lately.
+    #[inline]
+    pub fn is_trusted(&self, now: Time) -> bool {
+        now < self.trusted_until.get()
+    }
+
+    /// Whether Redis has stopped accepting its credentials. It never reconnects after that.
+    #[inline]
+    pub fn is_revoked(&self) -> bool {
+        self.revoked.load(Relaxed)
+    }
+
+    /// The name of its Redis user, for logs.
+    pub fn user_name(&self) -> String {
+        let name =
+            self.credentials.as_ref().map_or(&b"default"[..], |credentials| &credentials.user);
+        name.escape_ascii().to_string()
+    }
+
+    /// Queues commands that will run in `db`.
+    #[inline]
+    pub fn sender(&self, db: u32) -> Result<Sender<'_>, Refusal> {
+        let mut sender = self.sender_in_any_db().map_err(Refusal::Failed)?;
+        let queue = &mut *sender.0;
+        if queue.db != db {
+            if !queue.proven_dbs.contains(&db) {
+                return Err(Refusal::UnprovenDb);
+            }
+            queue.db = db;
+            queue.push(&[b"SELECT", itoa::Buffer::new().format(db).as_bytes()], Pending::Select);
+        }
+        Ok(sender)
+    }
+
+    #[inline]
+    pub fn sender_in_any_db(&self) -> Result<Sender<'_>, LinkError> {
+        let queue = self.queue.lock();
+        let limit = self.endpoint.limits.queued_requests;
+        match &queue.outage {
+            Some(error) => Err(error.clone()),
+            None if queue.end - self.l1.position() >= limit as u64 => {
+                Err(LinkError::Congested(limit))
+            }
+            None => Ok(Sender(queue)),
+        }
+    }
+
+    /// Sends `count` encoded commands that do not depend on the db, and gives their replies.
+    pub async fn ask(&self, commands: &[u8], count: usize) -> Result<Replies, LinkError> {
+        let (answer, answered) = oneshot::channel();
+        self.sender_in_any_db()?.send_group(
+            count,
+            |out| out.extend_from_slice(commands),
+            move |replies| drop(answer.send(replies)),
+        );
+        answered.await.unwrap_or(Err(LinkError::Closed))
+    }
+
+    pub fn is_db_proven(&self, db: u32) -> bool {
+        self.queue.lock().proven_dbs.contains(&db)
+    }
+
+    /// Redis has just let this user select `db`.
+    pub(super) fn prove_db(&self, db: u32) {
+        let proven = &mut self.queue.lock().proven_dbs;
+        if !proven.contains(&db) {
+            proven.push(db);
+        }
+    }
+
+    pub(super) fn flush(&self) {
+        let held_memory = !self.l1.is_idle();
+        let garbage = self.l1.flush();
+        if held_memory {
+            tokio::task::spawn_blocking(move || drop(garbage));
+        }
+    }
+
+    /// Forgets all that Redis has said, because data or rights may have changed unannounced.
+    pub(super) fn forget(&self) {
+        self.queue.lock().proven_dbs.clear();
+        self.flush();
+    }
+}

@@ -1,0 +1,42 @@
+//! Connections to Redis.
+//!
+//! A [`Node`] is one server. Each [`User`] of it has one shared [`Link`], which carries all that
+//! user's ordinary commands in one ordered stream together with the invalidations for its part of
+//! L1, and a pool of [`PinnedLink`]s for everything else.
+
+mod audit;
+mod barrier;
+mod driver;
+mod endpoint;
+mod error;
+mod gate;
+mod heartbeat;
+mod link;
+mod node;
+mod pinned;
+mod profile;
+mod queue;
+mod user;
+mod wire;
+
+pub use barrier::{Barrier, Peers};
+pub use error::LinkError;
+pub use gate::Gate;
+pub use link::Link;
+pub use node::Node;
+pub use pinned::PinnedLink;
+pub use profile::{Label, Profile};
+pub use queue::{Refusal, Replies, ReplyReceiver, Sender};
+pub use user::User;
+pub use wire::Wire;
+
+use crate::telemetry::declare_metrics;
+
+declare_metrics! {
+    static METRICS: Metrics {
+        counter link_drops "Times that a shared link to Redis was lost.",
+        counter barriers "Times that a reply waited for another link's invalidations.",
+        gauge shared_links "Open connections to Redis that carry many clients.",
+        gauge pinned_links "Open connections to Redis that carry one client, idle ones included.",
+    }
+}

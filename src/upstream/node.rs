@@ -1,0 +1,121 @@
+//! One Redis server and everything that the sidecar keeps open to it.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+
+use super::{
+    Gate, LinkError, METRICS, Peers, PinnedLink, User,
+    endpoint::Endpoint,
+    link::{OwnedLink, Purpose},
+};
+use crate::{
+    cache::{Budget, Partition},
+    clock::Time,
+    config::{Credentials, Settings},
+};
+
+const TIDY_EVERY: Duration = Duration::from_secs(5);
+/// Apps that connect for each request find their link and their part of L1 still there.
+const IDLE_USER: Duration = Duration::from_secs(120);
+/// From this many users on, those without a client are not kept.
+const MANY_USERS: usize = 256;
+
+pub struct Node {
+    pub gate: Gate,
+    endpoint: Arc<Endpoint>,
+    budget: Arc<Budget>,
+    tracked_keys: usize,
+    /// By password too: a user that is deleted and made again is not the same user.
+    users: Mutex<HashMap<Option<Credentials>, Arc<User>>>,
+    /// Audits the server for users who may not. No client's command ever goes over it.
+    _housekeeping: Option<OwnedLink>,
+}
+
+impl Node {
+    /// Starts connecting, and does not wait for Redis.
+    pub fn open(settings: &Settings, budget: Arc<Budget>) -> Self {
+        std::sync::LazyLock::force(&METRICS);
+        let endpoint = Endpoint::new(
+            settings.upstream.address.clone(),
+            settings.limits.clone(),
+            Arc::default(),
+        );
+        let open = |purpose, credentials| {
+            OwnedLink::open(&endpoint, purpose, credentials, Partition::new(Arc::clone(&budget), 0))
+        };
+        let gate = Gate(open(Purpose::Gate, None));
+        let _housekeeping =
+            settings.upstream.credentials.clone().map(|own| open(Purpose::Housekeeping, Some(own)));
+        Self {
+            gate,
+            endpoint,
+            budget,
+            tracked_keys: settings.l1.tracked_keys,
+            users: Mutex::default(),
+            _housekeeping,
+        }
+    }
+
+    pub fn peers(&self) -> &Peers {
+        &self.endpoint.peers
+    }
+
+    /// The links for credentials that Redis has just accepted from this very client.
+    pub fn user(&self, credentials: Option<Credentials>) -> Arc<User> {
+        let mut users = self.users.lock();
+        let user = match users.get(&credentials) {
+            Some(user) if !user.link().is_revoked() => Arc::clone(user),
+            _ => {
+                if users.len() >= MANY_USERS {
+                    users.retain(|_, user| has_clients(user));
+                }
+                let l1 = Partition::new(Arc::clone(&self.budget), self.tracked_keys);
+                let user = User::new(OwnedLink::open(
+                    &self.endpoint,
+                    Purpose::Clients,
+                    credentials.clone(),
+                    l1,
+                ));
+                self.endpoint.peers.add(user.link());
+                users.insert(credentials, Arc::clone(&user));
+                user
+            }
+        };
+        user.last_used.set(Time::now());
+        user
+    }
+
+    /// Redis's reply to a client that it has not let in, from a connection made for the purpose.
+    pub async fn ask_as_stranger(&self, request: &[u8]) -> Result<Bytes, LinkError> {
+        let asking = async {
+            let mut link = PinnedLink::connect(&self.endpoint, None).await?;
+            link.wire.output.push(request);
+            link.wire.reply().await.map_err(LinkError::in_flight)
+        };
+        self.endpoint.in_time(asking).await
+    }
+
+    /// Runs for as long as the sidecar does.
+    pub async fn tidy(&self) {
+        loop {
+            tokio::time::sleep(TIDY_EVERY).await;
+            let now = Time::now();
+            self.users.lock().retain(|_, user| {
+                if has_clients(user) {
+                    user.last_used.set(now);
+                }
+                now.since(user.last_used.get()) < IDLE_USER
+            });
+            let users: Vec<_> = self.users.lock().values().cloned().collect();
+            for user in users {
+                user.tidy().await;
+            }
+        }
+    }
+}
+
+fn has_clients(user: &Arc<User>) -> bool {
+    Arc::strong_count(user) > 1
+}

@@ -1,0 +1,125 @@
+//! Commands on their way to a shared link, and who waits for each reply.
+
+use std::{collections::VecDeque, task::Waker};
+
+use bytes::Bytes;
+use parking_lot::MutexGuard;
+use smallvec::SmallVec;
+use tokio::sync::oneshot;
+
+use super::LinkError;
+use crate::{cache::Position, clock::Time, resp::write};
+
+pub type ReplyReceiver = oneshot::Receiver<Result<Bytes, LinkError>>;
+pub type Replies = SmallVec<[Bytes; 4]>;
+type Continuation = Box<dyn FnOnce(Result<Replies, LinkError>) + Send>;
+
+/// Why nothing can be queued.
+#[derive(Debug)]
+pub enum Refusal {
+    Failed(LinkError),
+    /// The link has yet to see Redis let this user select the db. Were an inline SELECT refused,
+    /// the commands behind it would run in the wrong db.
+    UnprovenDb,
+}
+
+pub(super) enum Pending {
+    Reply(oneshot::Sender<Result<Bytes, LinkError>>),
+    Group { count: usize, then: Continuation },
+    Discard,
+    Select,
+    Heartbeat { sent: Time },
+    Audit { sent: Time },
+}
+
+/// Released once the link has been read up to `position`.
+pub(super) struct Waiter {
+    pub position: Position,
+    /// Set if it holds up another link's reply, which may only wait so long.
+    pub impatient_since: Option<Time>,
+    pub _release: oneshot::Sender<()>,
+}
+
+#[derive(Default)]
+pub(super) struct Queue {
+    pub bytes: Vec<u8>,
+    pub pending: VecDeque<Pending>,
+    pub waiters: VecDeque<Waiter>,
+    /// The position of the last reply that is owed.
+    pub end: Position,
+    /// The db that the next command would run in.
+    pub db: u32,
+    pub proven_dbs: SmallVec<[u32; 4]>,
+    /// Set between attempts to connect, when commands fail at once.
+    pub outage: Option<LinkError>,
+    pub driver: Option<Waker>,
+}
+
+impl Queue {
+    pub fn push(&mut self, command: &[&[u8]], pending: Pending) {
+        write::command(&mut self.bytes, command);
+        self.expect(1, pending);
+    }
+
+    fn expect(&mut self, replies: usize, pending: Pending) {
+        self.end += replies as Position;
+        self.pending.push_back(pending);
+    }
+}
+
+/// The right to queue commands, which go out together and in order. Hold it briefly.
+pub struct Sender<'a>(pub(super) MutexGuard<'a, Queue>);
+
+impl Sender<'_> {
+    /// The position of the reply to the last command queued.
+    pub fn position(&self) -> Position {
+        self.0.end
+    }
+
+    #[inline]
+    pub fn forward(&mut self, request: &[u8]) -> ReplyReceiver {
+        let (sender, receiver) = oneshot::channel();
+        self.0.bytes.extend_from_slice(request);
+        self.0.expect(1, Pending::Reply(sender));
+        receiver
+    }
+
+    /// Sends a command whose reply nobody needs.
+    pub fn send(&mut self, command: &[&[u8]]) {
+        self.0.push(command, Pending::Discard);
+    }
+
+    /// Sends the `count` commands that `encode` writes. The link's task calls `then` with their
+    /// replies, so it runs even if the client that asked has gone.
+    pub fn send_group(
+        &mut self,
+        count: usize,
+        encode: impl FnOnce(&mut Vec<u8>),
+        then: impl FnOnce(Result<Replies, LinkError>) + Send + 'static,
+    ) {
+        encode(&mut self.0.bytes);
+        self.0.expect(count, Pending::Group { count, then: Box::new(then) });
+    }
+
+    /// Resolves once every invalidation that Redis has sent until now has been applied, or L1 was
+    /// flushed. The reply to any later command proves that; a PING goes out only if none follows.
+    pub fn catch_up(&mut self) -> oneshot::Receiver<()> {
+        self.wait(None)
+    }
+
+    pub(super) fn wait(&mut self, impatient_since: Option<Time>) -> oneshot::Receiver<()> {
+        let (release, released) = oneshot::channel();
+        let position = self.0.end + 1;
+        self.0.waiters.push_back(Waiter { position, impatient_since, _release: release });
+        released
+    }
+}
+
+impl Drop for Sender<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(driver) = self.0.driver.take() {
+            driver.wake();
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! The links that serve all the clients who gave the same credentials.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+
+use super::{Link, LinkError, PinnedLink, Profile, link::OwnedLink};
+use crate::{
+    clock::{AtomicTime, Time},
+    config::Credentials,
+    resp::Frame,
+};
+
+const IDLE_PINNED_LINK: Duration = Duration::from_secs(5);
+/// Entries looked at between two chances for clients to run.
+const SWEEP_STEP: usize = 256;
+const SWEEP_PAUSE: Duration = Duration::from_millis(2);
+
+pub struct User {
+    shared: OwnedLink,
+    /// Clean links and when each came back, the latest last.
+    idle: Mutex<Vec<(PinnedLink, Time)>>,
+    pub(super) last_used: AtomicTime,
+}
+
+impl User {
+    pub(super) fn new(shared: OwnedLink) -> Arc<Self> {
+        Arc::new(Self { shared, idle: Mutex::default(), last_used: AtomicTime::default() })
+    }
+
+    #[inline]
+    pub fn link(&self) -> &Arc<Link> {
+        &self.shared.link
+    }
+
+    pub fn credentials(&self) -> Option<&Credentials> {
+        self.link().credentials.as_ref()
+    }
+
+    /// Waits for a link that is still connecting, so that its first reads can use L1.
+    pub async fn connected(&self) {
+        if !self.link().is_trusted(Time::now()) {
+            let caught_up = self.link().sender_in_any_db().map(|mut sender| sender.catch_up());
+            if let Ok(caught_up) = caught_up {
+                let _ = caught_up.await;
+            }
+        }
+    }
+
+    /// A link that Redis cannot tell from a client's own connection with this profile.
+    pub async fn pin(&self, profile: &Profile) -> Result<PinnedLink, LinkError> {
+        let pinning = async {
+            let mut link = self.any_pinned_link(profile).await?;
+            link.adopt(profile).await?;
+            Ok(link)
+        };
+        self.link().endpoint.in_time(pinning).await
+    }
+
+    /// Takes back a link that has no state but its profile.
+    pub fn unpin(&self, link: PinnedLink, now: Time) {
+        self.idle.lock().push((link, now));
+    }
+
+    /// Has Redis confirm that this user may select `db`, so that the shared link can do it inline.
+    pub async fn prove_db(&self, db: u32, profile: &Profile) -> Result<(), LinkError> {
+        let proving = async {
+            let mut link = self.any_pinned_link(profile).await?;
+            link.queue_select(db);
+            let reply = link.wire.reply().await?;
+            let verdict =
+                if Frame(&reply).is_error() { Err(LinkError::Refused(reply)) } else { Ok(()) };
+            if verdict.is_ok() {
+                link.profile.db = db;
+                self.link().prove_db(db);
+            }
+            self.unpin(link, Time::now());
+            verdict
+        };
+        self.link().endpoint.in_time(proving).await
+    }
+
+    async fn any_pinned_link(&self, profile: &Profile) -> Result<PinnedLink, LinkError> {
+        while let Some(mut link) = self.take_idle(profile) {
+            if link.is_alive() {
+                return Ok(link);
+            }
+        }
+        PinnedLink::connect(&self.link().endpoint, self.credentials()).await
+    }
+
+    /// Prefers one that needs no round trip to take on the profile.
+    fn take_idle(&self, profile: &Profile) -> Option<PinnedLink> {
+        let mut idle = self.idle.lock();
+        let latest = idle.len().checked_sub(1)?;
+        let matching = idle.iter().rposition(|(link, _)| link.profile == *profile);
+        Some(idle.remove(matching.unwrap_or(latest)).0)
+    }
+
+    /// Closes idle links, frees expired entries, and tells Redis which keys are in use: it no
+    /// longer sees their reads, and would evict them first.
+    pub(super) async fn tidy(&self) {
+        let now = Time::now();
+        self.idle.lock().retain(|(_, since)| now.since(*since) < IDLE_PINNED_LINK);
+        loop {
+            let sweep = self.link().l1.sweep(SWEEP_STEP, Time::now());
+            let mut by_db = BTreeMap::<u32, Vec<&[u8]>>::new();
+            for (db, key) in &sweep.hot_keys {
+                by_db.entry(*db).or_insert_with(|| vec![b"TOUCH"]).push(key);
+            }
+            for (db, touch) in by_db {
+                if let Ok(mut sender) = self.link().sender(db) {
+                    sender.send(&touch);
+                }
+            }
+            if sweep.finished {
+                return;
+            }
+            tokio::time::sleep(SWEEP_PAUSE).await;
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! One socket to Redis, read as frames.
+
+use std::{
+    future::poll_fn,
+    task::{Context, Poll, ready},
+};
+
+use bytes::{Bytes, BytesMut};
+
+use super::LinkError;
+use crate::{
+    resp::{Frame, FrameScanner, Output, write},
+    socket::Socket,
+};
+
+const MIN_READ: usize = 4 * 1024;
+const MAX_READ: usize = 256 * 1024;
+
+pub struct Wire {
+    socket: Socket,
+    input: BytesMut,
+    scanner: FrameScanner,
+    /// Grows while reads fill it, so that thousands of quiet links stay small.
+    read_size: usize,
+    pub output: Output,
+}
+
+impl Wire {
+    pub(super) fn new(socket: Socket) -> Self {
+        let (input, scanner, output) = Default::default();
+        Self { socket, input, scanner, read_size: MIN_READ, output }
+    }
+
+    pub fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), LinkError>> {
+        self.socket.poll_write(cx, &mut self.output).map_err(LinkError::from)
+    }
+
+    /// Tells Redis that no more is coming, once all has been written.
+    pub fn poll_shutdown(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), LinkError>> {
+        ready!(self.poll_flush(cx))?;
+        self.socket.poll_shutdown(cx).map_err(LinkError::from)
+    }
+
+    /// Reads some more bytes.
+    pub fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), LinkError>> {
+        let owed = self.scanner.known_len().saturating_sub(self.input.len());
+        if self.input.capacity() - self.input.len() < owed.max(self.read_size / 2) {
+            self.input.reserve(owed + self.read_size);
+        }
+        let read = ready!(self.socket.poll_read(cx, &mut self.input))?;
+        if read >= self.read_size / 2 {
+            self.read_size = (self.read_size * 2).min(MAX_READ);
+        }
+        Poll::Ready(if read == 0 { Err(LinkError::Closed) } else { Ok(()) })
+    }
+
+    /// The next whole frame among the bytes read so far.
+    #[inline]
+    pub fn next_frame(&mut self) -> Result<Option<Bytes>, LinkError> {
+        let Some(len) = self.scanner.scan(&self.input)? else { return Ok(None) };
+        let frame = self.input.split_to(len).freeze();
+        if len > MAX_READ {
+            // What is left would keep the large buffer alive.
+            self.input = BytesMut::from(&self.input[..]);
+        }
+        Ok(Some(frame))
+    }
+
+    /// The bytes read so far, whatever they are.
+    pub fn take_bytes(&mut self) -> Bytes {
+        self.scanner = FrameScanner::default();
+        self.input.split().freeze()
+    }
+
+    pub fn queue(&mut self, command: &[&[u8]]) {
+        write::command(self.output.tail(), command);
+    }
+
+    /// Sends what is queued, and waits for one reply.
+    pub async fn reply(&mut self) -> Result<Bytes, LinkError> {
+        poll_fn(|cx| self.poll_flush(cx)).await?;
+        loop {
+            match self.next_frame()? {
+                Some(frame) if Frame(&frame).is_push() => {}
+                Some(frame) => return Ok(frame),
+                None => poll_fn(|cx| self.poll_fill(cx)).await?,
+            }
+        }
+    }
+
+    /// Like [`Self::reply`], for a command that must succeed.
+    pub async fn success(&mut self) -> Result<Bytes, LinkError> {
+        let reply = self.reply().await?;
+        if Frame(&reply).is_error() { Err(LinkError::Refused(reply)) } else { Ok(reply) }
+    }
+}
