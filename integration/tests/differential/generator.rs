@@ -115,12 +115,15 @@ impl<'a> Episode<'a> {
             let (rival, write) = (self.client(), self.command_or_none(Self::write));
             self.send(rival, write);
         }
+        // A SELECT in a transaction costs the connection its hits, and has a test of its own.
+        let mut queued = self.mixture();
+        queued.retain(|command| !command[0].eq_ignore_ascii_case(b"SELECT"));
         let misplaced = self.command_or_none(|episode| {
             episode.command("(MULTI|WATCH $key|UNWATCH|PING|PING|PING)")
         });
         [
             vec![self.command("MULTI")],
-            self.mixture(),
+            queued,
             misplaced,
             vec![self.command("(EXEC|EXEC|EXEC|EXEC|DISCARD)")],
             self.rereads(&[]),

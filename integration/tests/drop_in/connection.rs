@@ -9,8 +9,7 @@ use crate::support::{nearside, stack};
 fn hello_describes_the_real_server_and_switches_protocol_mid_pipeline() {
     in_every_setting(|twins, protocol| {
         let mut pair = twins.pair(protocol);
-        // Alone, because Redis 8.8 omits this error when other replies are waiting to be sent.
-        pair.calls(["HSET hash a 1", "HELLO 3 AUTH nobody wrong", "HGETALL hash"]);
+        pair.call("HSET hash a 1");
         for hello in [
             "HELLO",
             "hello 3",
@@ -34,6 +33,19 @@ fn hello_describes_the_real_server_and_switches_protocol_mid_pipeline() {
                 "GET missing",
             ]);
             pair.call("CLIENT GETNAME");
+        }
+    });
+}
+
+/// Redis 8.8 sends no reply at all to a failed login while other replies wait to be written.
+#[test]
+fn a_failed_login_gets_its_error_and_shifts_nobodys_replies() {
+    in_every_setting(|twins, protocol| {
+        let mut pair = twins.pair(protocol);
+        for login in ["AUTH nobody wrong", "HELLO 3 AUTH nobody wrong"] {
+            assert!(pair.call(login).error().starts_with("WRONGPASS"));
+            pair.call("GET missing");
+            twins.pair(protocol).call("HELLO");
         }
     });
 }

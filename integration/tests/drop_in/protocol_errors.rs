@@ -72,9 +72,9 @@ fn commands_before_a_malformed_one_are_answered_and_those_after_it_are_not_run()
     });
 }
 
-/// The servers disagree on these, and the sidecar parses as Redis 7.0 does.
+/// The servers disagree on these, and the sidecar refuses whatever one of them refuses.
 #[test]
-fn borderline_requests_are_read_as_redis_7_reads_them() {
+fn borderline_requests_are_refused() {
     let (_redis, sidecar) = stack(Flavour::any());
     for (request, reply) in [
         (
@@ -85,7 +85,10 @@ fn borderline_requests_are_read_as_redis_7_reads_them() {
             &endless("*1\r\n$"),
             "-ERR Protocol error: too big bulk count string\r\n",
         ),
-        ("*1\r\n$4\r\nPINGxxQUIT\r\n", "+PONG\r\n+OK\r\n"),
+        (
+            "*1\r\n$4\r\nPINGxx",
+            "-ERR Protocol error: invalid CRLF in request\r\n",
+        ),
     ] {
         let mut client = sidecar.client();
         client.send_bytes(request.as_bytes());
