@@ -43,7 +43,7 @@ pub enum Fetched<'a> {
         body: &'a [u8],
         expires: Time,
     },
-    /// A reply that cannot be kept, such as an error. The key is loaded less often.
+    /// A reply that cannot be kept, such as a huge one. The key is loaded less often.
     Unfit,
     /// Nothing was meant to be kept, or the link failed.
     Nothing,

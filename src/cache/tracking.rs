@@ -33,7 +33,9 @@ impl TrackedNames {
         if self.names.contains(&name) {
             return true;
         }
-        if self.names.len() >= self.limit {
+        if self.names.len() < self.limit {
+            self.extra.exhaust(now);
+        } else {
             if !self.extra.take(now) {
                 return false;
             }
@@ -66,6 +68,10 @@ pub(super) struct Allowance {
 impl Allowance {
     pub fn new(each_period: usize, period: Duration) -> Self {
         Self { each_period, period, left: 0, renewed_at: Time::default() }
+    }
+
+    fn exhaust(&mut self, now: Time) {
+        (self.left, self.renewed_at) = (0, now + self.period);
     }
 
     pub fn take(&mut self, now: Time) -> bool {

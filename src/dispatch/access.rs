@@ -1,6 +1,9 @@
 //! Tasks that have Redis judge a client: its credentials, its lack of them, and its choice of db.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
 
 use bytes::Bytes;
 
@@ -41,26 +44,44 @@ pub fn admit(services: &Arc<Services>, stranger: Stranger) -> Task {
     })
 }
 
-/// AUTH or HELLO.
+/// AUTH or HELLO. With `repeats`, an accepted request is then sent on the client's pinned link.
 pub fn log_in(
     services: &Arc<Services>,
     client: &Client,
     request: &Request<'_>,
     change: Box<Change>,
+    repeats: bool,
 ) -> Task {
     let (services, request) = (Arc::clone(services), Bytes::copy_from_slice(request.raw()));
     let (user, protocol) = (client.user.clone(), client.profile.protocol);
     Box::pin(async move {
-        let held = user.as_ref().and_then(|user| user.credentials());
-        let reply = match services.node.gate.ask(held, protocol, &request).await {
+        let (node, held) = (&services.node, user.as_ref().and_then(|user| user.credentials()));
+        let verdict = match change.credentials {
+            Some(_) => node.gate.ask_new(&request).await,
+            None => node.gate.ask_as(held, protocol, &request).await,
+        };
+        let reply = match verdict {
             Ok(reply) if !Frame(&reply).is_error() => reply,
             refusal => return Outcome::Reply(refusal.unwrap_or_else(|error| error.reply())),
         };
         if change.credentials.is_some() {
-            services.node.user(change.credentials.clone()).connected().await;
+            node.user(change.credentials.clone()).connected().await;
         }
-        Outcome::Changed(change, reply)
+        if repeats { Outcome::Vetted } else { Outcome::Changed(change, with_own_id(reply)) }
     })
+}
+
+/// The id in the gate's reply to HELLO is the gate's. The client gets one that no connection has,
+/// so that a KILL or a REDIRECT aimed at it fails plainly.
+fn with_own_id(reply: Bytes) -> Bytes {
+    static NEXT_ID: AtomicUsize = AtomicUsize::new(1 << 30);
+    let mut fields = Frame(&reply).items().skip_while(|field| field.text() != Some(b"id"));
+    let Some(id) = fields.nth(1) else { return reply };
+    let start = id.0.as_ptr().addr() - reply.as_ptr().addr();
+    let mut own = reply[..start].to_vec();
+    write::header(&mut own, b':', NEXT_ID.fetch_add(1, Relaxed));
+    own.extend_from_slice(&reply[start + id.0.len()..]);
+    own.into()
 }
 
 /// `change` is the client's own SELECT. Without one, its request is tried again afterwards.

@@ -20,7 +20,7 @@ use crate::{
     clock::Time,
     command::Kind,
     resp::{Frame, Output, Protocol, Request, write},
-    upstream::{Barrier, LinkError, Node, PinnedLink, User, Wire},
+    upstream::{Barrier, Label, LinkError, Node, PinnedLink, User, Wire},
 };
 
 /// Beyond these, further requests wait in the client's own buffer.
@@ -50,8 +50,10 @@ pub struct Conversation {
     /// Replies can no longer be counted. Everything goes through, for good.
     taken_over: bool,
     monitoring: bool,
-    /// It is no longer the owner's, or Redis was told that no more is coming.
+    /// It is no longer the owner's.
     spent: bool,
+    /// Redis was told that no more is coming.
+    half_closed: bool,
     /// A command is under way whose effect Redis will not announce.
     unannounced: bool,
     /// Read, and waiting for the shared links to catch up.
@@ -63,6 +65,8 @@ pub struct Conversation {
 impl Conversation {
     pub fn new(link: PinnedLink, owner: Arc<User>) -> Self {
         Self {
+            // Job queues find their workers by name in CLIENT LIST.
+            kept: !link.profile.labels[Label::Name as usize].is_empty(),
             link,
             owner,
             awaited: VecDeque::new(),
@@ -70,11 +74,12 @@ impl Conversation {
             in_multi: false,
             watching: false,
             subscriptions: Subscriptions::default(),
-            kept: false,
+
             takes_writes: false,
             taken_over: false,
             monitoring: false,
             spent: false,
+            half_closed: false,
             unannounced: false,
             held: Vec::new(),
             holds_replies: false,
@@ -84,13 +89,12 @@ impl Conversation {
 
     pub fn pin(&self) -> Pin {
         let subscribed = self.subscriptions.any();
-        if self.taken_over
-            || self.may_be_in_multi()
-            || (subscribed && self.link.profile.protocol == Protocol::Resp2)
-        {
+        if self.taken_over || self.may_be_in_multi() {
             Pin::Captive
         } else if self.owes_replies() {
             Pin::Busy
+        } else if subscribed && self.link.profile.protocol == Protocol::Resp2 {
+            Pin::Captive
         } else if subscribed || self.takes_writes {
             Pin::ReadsOnly
         } else {
@@ -118,13 +122,19 @@ impl Conversation {
         self.link.wire.output.len() < MAX_UNSENT && self.awaited.len() < MAX_AWAITED
     }
 
-    /// Whether losing the link loses something that the client relies on.
-    pub fn has_state(&self) -> bool {
-        self.kept
-            || self.taken_over
-            || self.may_be_in_multi()
-            || self.watching
-            || self.subscriptions.any()
+    /// Whether the client relies on this very link, once its requests so far have been answered.
+    pub fn leaves_state(&self) -> bool {
+        let (mut lasting, mut in_multi, mut watching) =
+            (self.subscriptions.any(), self.in_multi, self.watching);
+        for awaited in &self.awaited {
+            match awaited.kind {
+                Kind::Multi => in_multi = true,
+                Kind::Watch => watching = true,
+                Kind::Exec | Kind::Discard if in_multi => (in_multi, watching) = (false, false),
+                kind => lasting |= awaited.change.is_some() || matches!(kind, Kind::Subscribe(_)),
+            }
+        }
+        self.kept || self.taken_over || lasting || in_multi || watching
     }
 
     fn may_be_in_multi(&self) -> bool {
@@ -168,7 +178,7 @@ impl Conversation {
 
     /// The client has finished sending, and Redis decides what that means for a blocked command.
     pub fn finish_sending(&mut self, cx: &mut Context<'_>) {
-        self.spent = true;
+        (self.kept, self.half_closed) = (true, true);
         let _ = self.link.wire.poll_shutdown(cx);
     }
 
@@ -257,6 +267,7 @@ impl Conversation {
         self.awaited_multis -= usize::from(kind == Kind::Multi);
         let done = frame.0 == write::OK;
         match kind {
+            Kind::Quit => self.awaited.clear(),
             Kind::Multi => self.in_multi |= done,
             Kind::Watch => self.watching |= done,
             Kind::Unwatch => self.watching &= !done,
@@ -274,7 +285,7 @@ impl Conversation {
 
     /// Whether the client is done with the link.
     pub fn is_over(&self) -> bool {
-        !self.owes_replies() && !self.has_state() && self.held.is_empty()
+        !self.owes_replies() && !self.leaves_state() && self.held.is_empty()
     }
 
     pub fn end(self, now: Time) {
@@ -286,7 +297,9 @@ impl Conversation {
     /// Tells the client of each command that the lost link leaves unanswered.
     pub fn fail(self, error: LinkError, output: &mut Output) {
         let reply = error.in_flight().reply();
-        self.awaited.iter().for_each(|_| output.push(&reply));
+        if !self.half_closed {
+            self.awaited.iter().for_each(|_| output.push(&reply));
+        }
     }
 }
 

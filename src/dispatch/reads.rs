@@ -1,6 +1,6 @@
 //! Serves a read: from L1, by joining a load, or by loading it.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use smallvec::SmallVec;
 
@@ -19,6 +19,9 @@ use crate::{
     resp::{Output, RequestLimits, RequestScanner, write},
     upstream::{Link, Refusal},
 };
+
+/// A reply that would expire while it waits its turn is better loaded at once.
+const USUAL_WAIT: Duration = Duration::from_millis(50);
 
 /// One read's surroundings.
 pub struct Reader<'a> {
@@ -122,6 +125,7 @@ impl Reader<'_> {
         let l1 = &self.link.l1;
         let per_key = read.reading == Reading::PerKey;
         let from = l1.position();
+        let turn = if self.pipeline.is_empty() { self.now } else { self.now + USUAL_WAIT };
         let found =
             if per_key { Assembly::array(read.request.count() - 1) } else { Assembly::default() };
         let mut tentative = Tentative {
@@ -145,7 +149,7 @@ impl Reader<'_> {
                 tentative.found.push(body);
                 tentative.expires = tentative.expires.min(expires);
             };
-            if l1.get(slot, self.now, take).is_some() {
+            if l1.get(slot, turn, take).is_some() {
                 tentative.keys.push(slot.hash);
             } else if per_key {
                 tentative.found.push_gap();

@@ -15,7 +15,7 @@ pub enum Pin {
     ReadsOnly,
     /// Replies are on their way, which later commands must not overtake.
     Busy,
-    /// In a transaction, subscribed in RESP2, or taken over: Redis treats every command differently.
+    /// In a transaction, taken over, or idle and subscribed in RESP2: every command is different.
     Captive,
 }
 
@@ -26,6 +26,8 @@ pub struct State {
     pub pin: Pin,
     /// It may have written on another link than its pinned one.
     pub wrote_elsewhere: bool,
+    /// The gate has accepted this very request.
+    pub vetted: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,10 +60,12 @@ pub fn route(kind: Kind, size: usize, state: State) -> Route {
         (Wait, pin) if pin != Pin::Captive && state.admitted && state.wrote_elsewhere => {
             Route::Fence
         }
+        // Only the gate can tell for sure that Redis has refused a password.
+        (Auth | Hello, pin) if pin != Pin::Captive && !state.vetted => Route::Gate,
         (_, Pin::Busy | Pin::Captive) => Route::Pinned,
         (Http, _) => Route::HangUp,
         (Quit, _) => Route::Quit,
-        (Auth | Hello, Pin::None) => Route::Gate,
+
         (Reset, Pin::None) => Route::Reset,
         (Auth | Hello | Reset, _) => Route::Pinned,
         _ if !state.admitted => Route::Admit,
@@ -81,7 +85,7 @@ mod tests {
     use crate::command::TABLE;
 
     fn state(admitted: bool, pin: Pin) -> State {
-        State { admitted, pin, wrote_elsewhere: true }
+        State { admitted, pin, wrote_elsewhere: true, vetted: false }
     }
 
     #[test]

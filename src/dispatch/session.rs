@@ -40,6 +40,7 @@ pub(super) enum Outcome {
     Close(Bytes),
     // The rest prepare for the request, which is then routed again.
     TryAgain,
+    Vetted,
     Admitted(Arc<User>),
     Pinned(Box<Conversation>),
     /// With a refusal, that is the reply.
@@ -84,15 +85,26 @@ pub struct Session {
     /// With the length of its request.
     task: Option<(Task, usize)>,
     searched_until: Offset,
+    vetted: Option<Offset>,
     wrote: bool,
     closing: bool,
 }
 
 impl Session {
     pub fn new(services: Arc<Services>) -> Self {
-        let (client, pipeline, conversation, task, searched_until, wrote, closing) =
+        let (client, pipeline, conversation, task, searched_until, vetted, wrote, closing) =
             Default::default();
-        Self { services, client, pipeline, conversation, task, searched_until, wrote, closing }
+        Self {
+            services,
+            client,
+            pipeline,
+            conversation,
+            task,
+            searched_until,
+            vetted,
+            wrote,
+            closing,
+        }
     }
 
     /// Does all that can be done now. The clock is read and the hits are counted once a round.
@@ -145,7 +157,7 @@ impl Session {
             self.task = None;
             // A new pinned link is clean, and would be given back before its first request.
             let is_pinned = matches!(outcome, Outcome::Pinned(_));
-            if let Some(reply) = self.settle(outcome) {
+            if let Some(reply) = self.settle(outcome, input.offset()) {
                 output.push_shared(&reply);
                 input.rewind(input.offset() + length as Offset);
             }
@@ -173,7 +185,7 @@ impl Session {
             .take_if(|conversation| exchanged.is_err() || overflowed || conversation.is_over());
         match (ended, exchanged) {
             (Some(conversation), Err(error)) => {
-                self.closing = true;
+                self.closing |= conversation.leaves_state();
                 conversation.fail(error, output);
             }
             (Some(_), _) if overflowed => {
@@ -189,7 +201,7 @@ impl Session {
     }
 
     /// Gives the reply, if the task has answered its request.
-    fn settle(&mut self, outcome: Outcome) -> Option<Bytes> {
+    fn settle(&mut self, outcome: Outcome, offset: Offset) -> Option<Bytes> {
         match outcome {
             Outcome::Reply(reply) => return Some(reply),
             Outcome::Changed(change, reply) => {
@@ -201,6 +213,7 @@ impl Session {
                 return Some(reply);
             }
             Outcome::TryAgain => {}
+            Outcome::Vetted => self.vetted = Some(offset),
             Outcome::Admitted(user) => self.client.user = Some(user),
             Outcome::Pinned(conversation) => self.conversation = Some(conversation),
             Outcome::Fenced(conversation, refusal) => {
@@ -292,7 +305,12 @@ impl Session {
         let route = route(
             kind,
             request.raw().len(),
-            State { admitted: self.client.user.is_some(), pin, wrote_elsewhere },
+            State {
+                admitted: self.client.user.is_some(),
+                pin,
+                wrote_elsewhere,
+                vetted: self.vetted == Some(incoming.offset),
+            },
         );
         let (protocol, db) = (self.client.profile.protocol, self.client.profile.db);
         let mut length = request.wire_len();
@@ -371,7 +389,7 @@ impl Session {
             return Start::Later;
         }
         let change = (route != Route::Pinned).then(|| Change::asked_by(kind, request)).flatten();
-        let held = self.client.user.as_ref().and_then(|user| user.credentials());
+
         let mut answer = |client: &mut Client, change: Box<Change>, reply: &[u8]| {
             client.apply(*change, reply, &self.services.node);
             output.push(reply);
@@ -381,11 +399,18 @@ impl Session {
             (Route::Quit, ..) => Start::Close(Bytes::from_static(write::OK)),
             (Route::HangUp, ..) => Start::Close(Bytes::new()),
             (Route::Reset, Some(change), _) if request.count() == 1 => {
-                answer(&mut self.client, change, b"+RESET\r\n")
+                answer(&mut self.client, change, write::RESET)
             }
-            (Route::Gate, change, _) if Gate::can_ask(held, request) => Start::Task(
-                access::log_in(&self.services, &self.client, request, change.unwrap_or_default()),
-            ),
+            (Route::Gate, change, _) if Gate::can_ask(request) => {
+                let (change, repeats) = (change.unwrap_or_default(), self.conversation.is_some());
+                Start::Task(access::log_in(&self.services, &self.client, request, change, repeats))
+            }
+            (Route::Gate, ..) => {
+                output.push(&write::refusal(
+                    "AUTH and HELLO take at most 10 arguments, of 16 KiB each",
+                ));
+                Start::Took(request.wire_len())
+            }
             (Route::Select, Some(change), Some(user)) if let Some(db) = change.db => {
                 match user.link().is_db_proven(db) {
                     true => answer(&mut self.client, change, write::OK),

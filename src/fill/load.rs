@@ -190,7 +190,7 @@ impl Load {
         if refused && self.link.rights_log.allows_once() {
             tracing::warn!(
                 user = %self.link.user_name(),
-                "reads are forwarded, since L1 needs CLIENT CACHING and PTTL, and HPTTL for hashes"
+                "reads are forwarded, since tracking a key needs CLIENT CACHING and PTTL, and HPTTL for a hash"
             );
         }
         !probe.is_error()
@@ -230,7 +230,8 @@ impl Load {
         let spoiled = !self.per_key && bodies.iter().any(Option::is_none);
         let fetched = self.keys.iter().zip(&bodies).map(|(key, body)| match body {
             Some((body, expires)) if !spoiled => Fetched::Reply { body, expires: *expires },
-            _ if key.interest == Interest::Keep => Fetched::Unfit,
+            // An error says nothing about the key's other reads.
+            _ if key.interest == Interest::Keep && is_value => Fetched::Unfit,
             _ => Fetched::Nothing,
         });
         let loaded = Loaded { reply: reply.clone(), expires: soonest.unwrap_or_default() };

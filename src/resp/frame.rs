@@ -168,7 +168,7 @@ mod tests {
     use super::*;
 
     const NESTED: &[u8] =
-        b"%2\r\n$3\r\na\r\n\r\n~2\r\n_\r\n*0\r\n=7\r\ntxt:abc\r\n|1\r\n+k\r\n,1.5\r\n:-12\r\n";
+        b"%2\r\n$3\r\na\r\n\r\n*2\r\n~0\r\n_\r\n=7\r\ntxt:abc\r\n|1\r\n+k\r\n,1.5\r\n:-12\r\n";
 
     #[test]
     fn a_frame_split_at_every_byte_ends_where_the_reference_decoder_ends_it() {

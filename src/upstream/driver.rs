@@ -19,9 +19,9 @@ use super::{
     queue::{Pending, Waiter},
 };
 use crate::{
-    cache::KeyHash,
+    cache::{KeyHash, Position},
     clock::Time,
-    resp::{Frame, MalformedReply},
+    resp::{Frame, MalformedReply, write},
 };
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(20);
@@ -215,13 +215,22 @@ impl<'a> Driver<'a> {
         self.link.l1.advance_to(self.link.l1.position() + 1);
         match self.in_flight.front().ok_or(MalformedReply)? {
             Pending::Group { count, .. } if self.group.len() + 1 < *count => {
+                // The gate's groups end with RESET, and may be a reply short.
+                let ends = self.link.purpose == Purpose::Gate
+                    && !self.group.is_empty()
+                    && frame == write::RESET;
                 self.group.push(frame);
+                if ends {
+                    self.link.l1.advance_to(
+                        self.link.l1.position() + (count - self.group.len()) as Position,
+                    );
+                    self.answer_front();
+                }
                 return Ok(());
             }
             Pending::Reply(_) | Pending::Group { .. } => {
                 self.group.push(frame);
-                self.answered
-                    .extend(self.in_flight.pop_front().zip(Some(std::mem::take(&mut self.group))));
+                self.answer_front();
                 return Ok(());
             }
             Pending::Select if Frame(&frame).is_error() => return Err(LinkError::Refused(frame)),
@@ -231,6 +240,11 @@ impl<'a> Driver<'a> {
         }
         self.in_flight.pop_front();
         Ok(())
+    }
+
+    fn answer_front(&mut self) {
+        let replies = std::mem::take(&mut self.group);
+        self.answered.extend(self.in_flight.pop_front().map(|pending| (pending, replies)));
     }
 
     fn on_push(&self, push: Frame<'_>) {

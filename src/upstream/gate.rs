@@ -2,6 +2,9 @@
 //!
 //! A live link keeps its rights after a password is set or changed, so it proves nothing about a
 //! new client. RESET makes this link new again before each question.
+//!
+//! From 7.2 on, Redis sends nothing at all for a wrong password if the connection has other replies
+//! waiting. Counting replies would then take the next one for a yes, so a second RESET marks the end.
 
 use bytes::Bytes;
 
@@ -14,45 +17,53 @@ use crate::{
 /// Beyond these, Redis closes a connection that has not authenticated.
 const MAX_ARGUMENTS: usize = 10;
 const MAX_BYTES: usize = 16 * 1024;
+const WRONG_PASSWORD: &[u8] = b"-WRONGPASS invalid username-password pair or user is disabled.\r\n";
 
 pub struct Gate(pub(super) OwnedLink);
 
 impl Gate {
     /// Whether it can put this AUTH or HELLO to Redis without risk to other clients' questions.
-    pub fn can_ask(credentials: Option<&Credentials>, request: &Request<'_>) -> bool {
-        let held = credentials
-            .map_or(0, |credentials| credentials.user.len() + credentials.password.len());
-        request.count() <= MAX_ARGUMENTS && request.raw().len().max(held) <= MAX_BYTES
+    pub fn can_ask(request: &Request<'_>) -> bool {
+        request.count() <= MAX_ARGUMENTS && request.args_from(0).all(|arg| arg.len() <= MAX_BYTES)
     }
 
-    /// Redis's reply to `request`, on a connection that has said HELLO with these settings.
-    pub async fn ask(
+    /// Redis's reply to a request that carries credentials, on a new connection.
+    pub async fn ask_new(&self, request: &[u8]) -> Result<Bytes, LinkError> {
+        self.ask(None, request).await
+    }
+
+    /// Redis's reply to a request that carries none, on a connection with these settings.
+    pub async fn ask_as(
         &self,
         credentials: Option<&Credentials>,
         protocol: Protocol,
         request: &[u8],
     ) -> Result<Bytes, LinkError> {
-        let mut commands = Vec::new();
-        write::command(&mut commands, &[b"RESET"]);
-        let greets = credentials.is_some() || protocol != Protocol::default();
-        if greets {
-            write::command(&mut commands, &hello(protocol, credentials));
-        }
-        commands.extend_from_slice(request);
-        let mut replies = self.0.link.ask(&commands, 2 + usize::from(greets)).await?;
-        if Frame(&replies[0]).is_error() {
-            return Err(LinkError::Refused(replies.swap_remove(0)));
-        }
-        replies.pop().ok_or(LinkError::Closed)
+        self.ask(Some(&hello(protocol, credentials)), request).await
     }
 
     /// Whether a client that gives no password gets in now.
     pub async fn admits_anonymous(&self) -> Result<bool, LinkError> {
-        let reply = self.ask(None, Protocol::default(), &write::encoded(&[b"HELLO"])).await?;
+        let reply = self.ask(None, &write::encoded(&[b"HELLO"])).await?;
         match Frame(&reply) {
             frame if frame.is_error_starting("NOAUTH") => Ok(false),
             frame if frame.is_error() => Err(LinkError::Refused(reply)),
             _ => Ok(true),
         }
+    }
+
+    async fn ask(&self, greeting: Option<&[&[u8]]>, request: &[u8]) -> Result<Bytes, LinkError> {
+        let mut commands = Vec::new();
+        write::command(&mut commands, &[b"RESET"]);
+        if let Some(greeting) = greeting {
+            write::command(&mut commands, greeting);
+        }
+        commands.extend_from_slice(request);
+        write::command(&mut commands, &[b"RESET"]);
+        let replies = self.0.link.ask(&commands, 3 + usize::from(greeting.is_some())).await?;
+        Ok(match &replies[..] {
+            [_, .., reply, _] => reply.clone(),
+            _ => Bytes::from_static(WRONG_PASSWORD),
+        })
     }
 }

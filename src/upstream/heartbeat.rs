@@ -36,22 +36,17 @@ pub(super) struct Heartbeat {
 impl Heartbeat {
     pub async fn handshake(link: &Link, wire: &mut Wire) -> Result<Self, LinkError> {
         let sent = Time::now();
+        let may_audit = link.purpose != Purpose::Gate;
+        let mut heartbeat =
+            Self { tracking: false, may_audit, primary: false, demoted: false, flushed_at: sent };
+        if link.purpose == Purpose::Gate {
+            wire.queue(&[b"RESET"]);
+            return wire.success().await.map(|_| heartbeat);
+        }
         let mut greeting = hello(Protocol::Resp3, link.credentials.as_ref());
         greeting.extend([&b"SETNAME"[..], b"nearside"]);
         wire.queue(&greeting);
-        let mut heartbeat = Self {
-            tracking: false,
-            may_audit: false,
-            primary: false,
-            demoted: false,
-            flushed_at: sent,
-        };
-        let greeted = match (wire.success().await, link.purpose) {
-            (Err(error), Purpose::Gate) if !error.is_denial() => return Err(error),
-            (_, Purpose::Gate) => return Ok(heartbeat),
-            (greeted, _) => greeted?,
-        };
-        heartbeat.may_audit = true;
+        let greeted = wire.success().await?;
         wire.queue(audit::COMMAND);
         if link.purpose == Purpose::Clients {
             wire.queue(&[b"CLIENT", b"TRACKING", b"ON", b"OPTIN"]);

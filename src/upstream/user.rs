@@ -20,12 +20,14 @@ pub struct User {
     shared: OwnedLink,
     /// Clean links and when each came back, the latest last.
     idle: Mutex<Vec<(PinnedLink, Time)>>,
+    proving: tokio::sync::Mutex<()>,
     pub(super) last_used: AtomicTime,
 }
 
 impl User {
     pub(super) fn new(shared: OwnedLink) -> Arc<Self> {
-        Arc::new(Self { shared, idle: Mutex::default(), last_used: AtomicTime::default() })
+        let (idle, proving, last_used) = Default::default();
+        Arc::new(Self { shared, idle, proving, last_used })
     }
 
     #[inline]
@@ -65,6 +67,11 @@ impl User {
     /// Has Redis confirm that this user may select `db`, so that the shared link can do it inline.
     pub async fn prove_db(&self, db: u32, profile: &Profile) -> Result<(), LinkError> {
         let proving = async {
+            // A burst of new clients then takes one pinned link, not one each.
+            let _turn = self.proving.lock().await;
+            if self.link().is_db_proven(db) {
+                return Ok(());
+            }
             let mut link = self.any_pinned_link(profile).await?;
             link.queue_select(db);
             let reply = link.wire.reply().await?;

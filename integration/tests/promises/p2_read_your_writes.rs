@@ -136,7 +136,7 @@ fn flushing_or_swapping_a_db_shows_at_once() {
         &["FLUSHDB"],
         &["SWAPDB 0 1"],
         &["MULTI", "SWAPDB 0 2", "EXEC"],
-        &["EVAL return(redis.call('SWAPDB',0,3)) 0"],
+        &["EVAL return(redis.call('FLUSHDB')) 0"],
     ];
     for (number, writes) in writes.into_iter().enumerate() {
         rig.direct.ok(format!("SET key:{number} old"));
