@@ -133,11 +133,7 @@ impl<'a> Episode<'a> {
 
     /// Any later reply from Redis, here DBSIZE's, obliges the sidecar to show the write.
     fn outside_write(&mut self) -> Vec<Args> {
-        let write = self.write();
-        // The one write here that Redis may not announce.
-        if write.contains(&b"OVERFLOW".to_vec()) {
-            return Vec::new();
-        }
+        let write = self.announced_write();
         let rereads = self.rereads(&write);
         self.send(Actor::Outsider, vec![write]);
         [vec![self.command("DBSIZE")], rereads].concat()
@@ -153,9 +149,20 @@ impl<'a> Episode<'a> {
         self.mostly(self.family.writes, catalogue::WRITES)
     }
 
+    /// Redis does not announce a failed BITFIELD that only pads its string, so the sidecar can
+    /// know of one only by seeing the command.
+    fn announced_write(&mut self) -> Args {
+        loop {
+            let write = self.write();
+            if !write.contains(&b"OVERFLOW".to_vec()) {
+                return write;
+            }
+        }
+    }
+
     fn scripted_write(&mut self) -> Args {
         let eval = ["EVAL", catalogue::CALL_SCRIPT, "0"].map(Vec::from);
-        [eval.into(), self.write()].concat()
+        [eval.into(), self.announced_write()].concat()
     }
 
     /// A command with an argument missing, added or spoiled, or meant for another type.

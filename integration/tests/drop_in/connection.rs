@@ -78,6 +78,16 @@ fn select_affects_only_its_own_connection() {
     });
 }
 
+/// The unknown command pins the connection, so the shared link has not seen that db yet.
+#[test]
+fn a_strict_read_is_answered_in_a_db_chosen_on_a_pinned_link() {
+    let strict = nearside().args(["--consistency", "strict"]);
+    let twins = Twins::with(Redis::builder(Flavour::any()), strict);
+    twins
+        .pair(Protocol::Resp2)
+        .calls(["NOSUCH", "SELECT 1", "GET key"]);
+}
+
 #[test]
 fn reset_returns_a_connection_to_its_first_state() {
     in_every_setting(|twins, protocol| {
