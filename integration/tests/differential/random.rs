@@ -77,6 +77,6 @@ fn strict_consistency_changes_no_reply() {
 #[should_panic(expected = "sidecar: ")]
 fn a_sequence_fails_when_the_two_sides_differ() {
     let twins = Twins::start(Flavour::any());
-    twins.behind.client().ok("SET unrelated only-here");
+    twins.twin.client().ok("ACL SETUSER default -exists");
     compare(&twins, 1, &[Protocol::Resp2]);
 }

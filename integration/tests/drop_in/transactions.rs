@@ -89,3 +89,20 @@ fn state_changes_inside_a_transaction_take_effect_only_if_it_runs() {
         }
     });
 }
+
+/// A BITFIELD that fails still pads its string, and Redis does not announce that.
+#[test]
+fn an_unannounced_write_under_watch_is_read_back() {
+    in_every_setting(|twins, protocol| {
+        let mut pair = twins.pair(protocol);
+        pair.ok("SET key a");
+        pair.calls(["STRLEN key"; 4]);
+        pair.calls([
+            "WATCH other",
+            "MULTI",
+            "BITFIELD key OVERFLOW FAIL INCRBY u2 90 9",
+            "EXEC",
+        ]);
+        assert_eq!(pair.call("STRLEN key"), 12);
+    });
+}
