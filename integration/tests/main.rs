@@ -1,9 +1,12 @@
 //! Tests of the built binary against real servers. `make setup` installs those.
 
 mod clients;
+mod command_table;
 pub mod differential;
 mod drop_in;
+mod geo;
 mod l1;
+mod leases;
 mod promises;
 mod rig;
 mod settings;

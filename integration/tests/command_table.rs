@@ -1,0 +1,1 @@
+//! The command table against what each server says of its commands.

@@ -1,0 +1,1 @@
+//! GEO commands answered from tiles.
