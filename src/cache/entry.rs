@@ -104,6 +104,22 @@ impl Reply {
 }
 
 impl Many {
+    #[inline(never)]
+    fn get(&self, slot: &Slot<'_>) -> Option<(Body<'_>, Time)> {
+        let reply = self.by_hash.get(&slot.reply_hash())?;
+        if (reply.tag, &*self.key, &*reply.arguments) != (slot.tag, slot.key, slot.arguments) {
+            return None;
+        }
+        if !reply.hit_since_trim.load(Relaxed) {
+            reply.hit_since_trim.store(true, Relaxed);
+        }
+        let small = reply.body.len() <= MAX_PACKED;
+        Some((
+            if small { Body::Small(&reply.body) } else { Body::Large(&reply.body) },
+            reply.expires,
+        ))
+    }
+
     fn insert(&mut self, slot: &Slot<'_>, body: &[u8], expires: Time) {
         let reply = Reply {
             tag: slot.tag,
@@ -127,7 +143,7 @@ impl Many {
 
 impl Entry {
     /// The reply for `slot`, and when it expires, unless it has.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, slot: &Slot<'_>, now: Time) -> Option<(Body<'_>, Time)> {
         let (body, expires) = match &self.replies {
             Replies::One(bytes) => {
@@ -138,22 +154,7 @@ impl Entry {
                     && (slot.arguments.is_empty() || packed.arguments == slot.arguments);
                 same.then_some((Body::Small(packed.body), packed.expires))?
             }
-            Replies::Many(many) => {
-                let reply = many.by_hash.get(&slot.reply_hash())?;
-                if (reply.tag, &*many.key, &*reply.arguments)
-                    != (slot.tag, slot.key, slot.arguments)
-                {
-                    return None;
-                }
-                if !reply.hit_since_trim.load(Relaxed) {
-                    reply.hit_since_trim.store(true, Relaxed);
-                }
-                let small = reply.body.len() <= MAX_PACKED;
-                (
-                    if small { Body::Small(&reply.body) } else { Body::Large(&reply.body) },
-                    reply.expires,
-                )
-            }
+            Replies::Many(many) => many.get(slot)?,
         };
         if now >= expires {
             return None;
@@ -164,6 +165,17 @@ impl Entry {
             self.heat.store(warmer, Relaxed);
         }
         Some((body, expires))
+    }
+
+    /// Reads a byte of each cache line of a small reply, to have them on their way.
+    #[inline]
+    pub fn touch(&self) -> u8 {
+        match &self.replies {
+            Replies::One(bytes) if let [first, .., last] = **bytes => {
+                first ^ last ^ bytes[bytes.len() / 2]
+            }
+            _ => 0,
+        }
     }
 
     /// Keeps `body`, within `share` bytes for the whole key.

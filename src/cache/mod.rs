@@ -20,7 +20,7 @@ pub use budget::{Budget, Occupant};
 pub use entry::Body;
 pub use partition::{Fetched, Interest, Partition};
 pub use slot::{KeyHash, Slot, Tag};
-pub use store::{Garbage, Sweep};
+pub use store::{BATCH, Garbage, Sweep};
 pub use ticket::{Loaded, Ticket};
 
 use crate::telemetry::declare_metrics;

@@ -91,6 +91,17 @@ impl Partition {
         self.store.get(slot, now, read)
     }
 
+    /// [`Self::get`] for a batch of slots, faster. It stops at the first miss, or when `read` says so.
+    #[inline]
+    pub fn get_run(
+        &self,
+        slots: &[Slot<'_>],
+        now: Time,
+        read: impl FnMut(Body<'_>) -> bool,
+    ) -> usize {
+        self.store.get_run(slots, now, read)
+    }
+
     /// How far the link has been read. Every invalidation up to there has been applied.
     #[inline]
     pub fn position(&self) -> Position {

@@ -1,9 +1,10 @@
 //! One partition's entries: a table for hits, and a clock for eviction.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, hint::black_box, sync::Arc};
 
 use dashmap::{DashMap, Entry as Place};
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 
 use super::{Body, Budget, KeyHash, METRICS, Occupant, Slot, entry::Entry, slot::Prehashed};
 use crate::clock::Time;
@@ -14,6 +15,9 @@ const SHARDS: usize = 64;
 const MAX_PASSED_OVER: usize = 128;
 /// The tables are measured again after this many new entries.
 const MEASURE_EVERY: usize = 64;
+
+/// The most slots that [`Store::get_run`] takes.
+pub const BATCH: usize = 16;
 
 /// What a flush took out. Freeing a full L1 is slow, so drop it away from the serving threads.
 pub type Garbage = Box<dyn Send>;
@@ -72,6 +76,42 @@ impl Store {
     ) -> Option<T> {
         let entry = self.entries.get(&slot.hash)?;
         entry.get(slot, now).map(|(body, expires)| read(body, expires))
+    }
+
+    /// Lends `read` the replies for `slots` in order, until one is missing or it says to stop.
+    /// Gives how many it was lent.
+    ///
+    /// A look-up waits for memory three times over. Each stage is done for all slots before the
+    /// next, and all locking first, so that the processor overlaps those waits.
+    #[inline]
+    pub fn get_run(
+        &self,
+        slots: &[Slot<'_>],
+        now: Time,
+        mut read: impl FnMut(Body<'_>) -> bool,
+    ) -> usize {
+        let shard_of = |slot: &Slot<'_>| {
+            &self.entries.shards()[self.entries.determine_shard(slot.hash.0 as usize)]
+        };
+        // Holding several cannot deadlock: a writer holds only one, and never bars readers by waiting.
+        let mut shards = SmallVec::<[_; BATCH]>::new();
+        shards.extend(slots.iter().map(|slot| shard_of(slot).read()));
+        let mut entries = [None; BATCH];
+        for ((entry, slot), shard) in entries.iter_mut().zip(slots).zip(&shards) {
+            *entry = shard
+                .get(slot.hash.0, |(hash, _)| *hash == slot.hash)
+                .map(|(_, entry)| entry.get());
+        }
+        black_box(
+            entries[..slots.len()].iter().flatten().fold(0, |sum, entry| sum ^ entry.touch()),
+        );
+        for (lent, (entry, slot)) in entries.iter().zip(slots).enumerate() {
+            match entry.and_then(|entry| entry.get(slot, now)) {
+                Some((body, _)) if read(body) => {}
+                found => return lent + usize::from(found.is_some()),
+            }
+        }
+        slots.len()
     }
 
     pub fn is_resting(&self, hash: KeyHash) -> bool {

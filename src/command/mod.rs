@@ -125,6 +125,11 @@ impl Command {
 }
 
 impl Kind {
+    /// Whether it may change the keys that the table names.
+    pub fn writes(self) -> bool {
+        matches!(self, Self::Write | Self::Script | Self::Blocking)
+    }
+
     /// Whether it leaves a connection as it was, answers at once, and has a known RESP2 form.
     pub fn can_share_a_link(self) -> bool {
         matches!(self, Self::Read(_) | Self::Query | Self::Write | Self::Script)

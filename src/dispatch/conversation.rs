@@ -17,8 +17,9 @@ use super::{
     subscriptions::{Notice, Subscriptions},
 };
 use crate::{
+    cache::KeyHash,
     clock::Time,
-    command::Kind,
+    command::{Kind, lookup},
     resp::{Frame, Output, Protocol, Request, write},
     upstream::{Barrier, Label, LinkError, Node, PinnedLink, User, Wire},
 };
@@ -56,6 +57,8 @@ pub struct Conversation {
     half_closed: bool,
     /// A command is under way whose effect Redis will not announce.
     unannounced: bool,
+    /// Keys under way to be written. Redis announces nearly every write, but not BITFIELD's padding.
+    written: Vec<KeyHash>,
     /// Read, and waiting for the shared links to catch up.
     held: Vec<Bytes>,
     holds_replies: bool,
@@ -81,6 +84,7 @@ impl Conversation {
             spent: false,
             half_closed: false,
             unannounced: false,
+            written: Vec::new(),
             held: Vec::new(),
             holds_replies: false,
             barrier: Barrier::default(),
@@ -166,6 +170,9 @@ impl Conversation {
         self.monitoring |= kind == Kind::Monitor;
         self.kept |= matches!(kind, Kind::Personal | Kind::Quit | Kind::Http);
         self.unannounced |= kind == Kind::Unannounced;
+        if kind == Kind::Write && !self.taken_over {
+            self.written.extend(lookup(request).keys.of(request).map(KeyHash::of));
+        }
         self.spent |=
             change.as_ref().is_some_and(|change| change.reset || change.credentials.is_some());
         if self.taken_over {
@@ -203,6 +210,9 @@ impl Conversation {
             let read = self.read(cx, turn.client, turn.node);
             if self.held.is_empty() {
                 return read;
+            }
+            if !self.in_multi {
+                self.written.drain(..).for_each(|key| self.owner.link().l1.void(key));
             }
             if self.unannounced {
                 turn.node.peers().forget_all();

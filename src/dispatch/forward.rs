@@ -100,7 +100,7 @@ fn send(
     (command, kind): (&Command, Kind),
     request: &Request<'_>,
 ) -> ReplyReceiver {
-    if kind == Kind::Write {
+    if kind.writes() {
         command.keys.of(request).for_each(|key| link.l1.void(KeyHash::of(key)));
     }
     METRICS.forwarded.increment(1);

@@ -9,6 +9,7 @@ mod assembly;
 mod client;
 mod conversation;
 mod forward;
+mod hits;
 mod input;
 mod pinning;
 mod pipeline;

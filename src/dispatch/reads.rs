@@ -34,30 +34,6 @@ pub struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    #[inline]
-    pub fn serve(
-        &mut self,
-        read: &Read<'_>,
-        incoming: &Incoming<'_>,
-        output: &mut Output,
-    ) -> Result<(), Refusal> {
-        if self.pipeline.is_empty()
-            && self.link.is_trusted(self.now)
-            && !self.must_catch_up(incoming)
-            && let Some(slot) = read.only_slot()
-        {
-            let write = |body: Body<'_>, _| match body {
-                Body::Small(bytes) => output.push(bytes),
-                Body::Large(bytes) => output.push_shared(bytes),
-            };
-            if self.link.l1.get(&slot, self.now, write).is_some() {
-                self.pipeline.hits += 1;
-                return Ok(());
-            }
-        }
-        self.serve_in_turn(read, incoming, output)
-    }
-
     /// In strict mode a hit counts only after a reply to something sent since the read arrived.
     #[inline]
     fn must_catch_up(&self, incoming: &Incoming<'_>) -> bool {
@@ -66,8 +42,7 @@ impl Reader<'_> {
                 > self.pipeline.caught_up_until
     }
 
-    #[inline(never)]
-    fn serve_in_turn(
+    pub fn serve(
         &mut self,
         read: &Read<'_>,
         incoming: &Incoming<'_>,

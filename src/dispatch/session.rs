@@ -14,6 +14,7 @@ use super::{
     client::{Change, Client},
     conversation::Conversation,
     forward::{asks_for_our_info, forward, forward_transaction, shareable_transaction},
+    hits::Run,
     input::{Incoming, Offset},
     pinning,
     pipeline::{Collecting, Pipeline, info_reply},
@@ -23,6 +24,7 @@ use super::{
 use crate::{
     clock::Time,
     command::{Kind, lookup},
+    config::Consistency,
     fill::Read,
     resp::{Output, ProtocolError, RequestLimits, RequestScanner, Scan, write},
     upstream::{Gate, LinkError, Refusal, User},
@@ -113,12 +115,12 @@ impl Session {
         while !self.closing {
             let now = Time::now();
             self.collect(cx, input, output, now);
-            let started_at = input.offset();
+            let started_at = (input.offset(), self.pipeline.room());
             let had_task = self.task.is_some();
             exhausted = !had_task && !self.closing && self.start_requests(input, output, now);
             let awaits_more = !self.pipeline.is_empty() || self.conversation.is_some();
-            let must_collect =
-                (self.task.is_some() && !had_task) || (awaits_more && input.offset() != started_at);
+            let must_collect = (self.task.is_some() && !had_task)
+                || (awaits_more && (input.offset(), self.pipeline.room()) != started_at);
             if !must_collect {
                 break;
             }
@@ -231,6 +233,12 @@ impl Session {
             let pin =
                 self.conversation.as_ref().map_or(Pin::None, |conversation| conversation.pin());
             let limits = self.request_limits(pin);
+            if self.pipeline.is_empty() && !matches!(pin, Pin::Busy | Pin::Captive) {
+                self.serve_hits(input, limits, output, now);
+                if output.len() >= MAX_UNREAD {
+                    return false;
+                }
+            }
             let (offset, bytes) = (input.offset(), &input.buffer[input.next..]);
             let (start, length) = match input.scanner.scan(bytes, limits) {
                 Ok(Scan::Request(request)) => (
@@ -265,6 +273,35 @@ impl Session {
             }
         }
         false
+    }
+
+    #[inline]
+    fn serve_hits(
+        &mut self,
+        input: &mut Input,
+        limits: RequestLimits,
+        output: &mut Output,
+        now: Time,
+    ) {
+        let Some(link) =
+            self.client.user.as_ref().map(|user| user.link()).filter(|link| link.is_trusted(now))
+        else {
+            return;
+        };
+        let mut bytes = &input.buffer[input.next..];
+        if self.services.consistency == Consistency::Strict {
+            bytes = &bytes[..self.pipeline.caught_up_until.saturating_sub(input.offset()) as usize];
+        }
+        let run = Run {
+            l1: &link.l1,
+            profile: &self.client.profile,
+            limits,
+            output_limit: MAX_UNREAD,
+            now,
+        };
+        let (hits, length) = run.serve(bytes, &mut input.scanner, output);
+        self.pipeline.hits += hits;
+        input.next += length;
     }
 
     /// Whether every earlier request has been answered.
@@ -330,7 +367,7 @@ impl Session {
             }
             _ if self.pipeline.tentative_from().is_some() => return Start::Later,
             (Route::Read(_) | Route::Forward, Some(user)) => {
-                self.wrote |= matches!(kind, Kind::Write | Kind::Script);
+                self.wrote |= kind.writes();
                 forward(user.link(), db, (command, kind), request, &mut self.pipeline)
             }
             (Route::Transaction, Some(user))

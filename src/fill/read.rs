@@ -38,13 +38,6 @@ impl<'a> Read<'a> {
         fits.then_some(read)
     }
 
-    /// The slot of a command that always has just one key.
-    #[inline]
-    pub fn only_slot(&self) -> Option<Slot<'a>> {
-        self.has_one_key()
-            .then(|| Slot::new(self.request.arg(1), self.tag, self.request.encoded_after(1)))
-    }
-
     /// A slot for each key, with the key's place among the arguments.
     ///
     /// Read per key, each holds that key's item. Otherwise the first holds the reply, which is good
@@ -73,8 +66,9 @@ impl<'a> Read<'a> {
         self.command.shape_of(&self.request)
     }
 
+    /// Whether its command always has just one key, which comes first.
     #[inline]
-    fn has_one_key(&self) -> bool {
+    pub fn has_one_key(&self) -> bool {
         self.command.keys == Keys::Fixed { first: 1, count: 1 }
     }
 }
