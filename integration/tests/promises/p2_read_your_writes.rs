@@ -166,8 +166,9 @@ fn a_write_that_redis_never_announces_shows() {
 #[test]
 fn one_user_s_write_shows_to_another() {
     let mut rig = Relayed::start();
-    let link = rig.cache_old("key");
+    let link = rig.shared_link();
     let mut writer = new_user(&mut rig.direct, &rig.sidecar, "writer", "~* +@all");
+    rig.cache_old("key");
     link.delay(FromRedis, LAG);
     writer.ok("SET key new");
     assert_eq!(rig.app.call("GET key"), "new");

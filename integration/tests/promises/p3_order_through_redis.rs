@@ -8,7 +8,7 @@ use harness::Direction::{FromRedis, ToRedis};
 use harness::{Client, Flavour, Link, Protocol, Redis, Relay, eventually};
 
 use super::relayed::{LAG, Relayed, admitted, await_blocked, await_held, catch_up, new_user};
-use crate::support::{sidecar, stack, warm};
+use crate::support::{nearside, sidecar, stack, warm};
 
 /// Changes `key` behind the sidecar's back while only the link that tracks it is slow.
 fn write_unnoticed(rig: &mut Relayed, link: &Link) {
@@ -55,6 +55,25 @@ fn a_read_sees_the_writes_before_a_message() {
 }
 
 #[test]
+fn a_silent_link_gives_up_its_entries_rather_than_hold_a_message_for_ever() {
+    let mut rig = Relayed::with(nearside().env("NEARSIDE_LIMITS_TIMEOUT", "1h"));
+    let mut subscriber = rig.sidecar.client();
+    subscriber.call("SUBSCRIBE news");
+    let link = rig.cache_old("key");
+    // Just after a heartbeat, so that trust in the link outlasts the wait for it.
+    let heard = link.transcript(FromRedis).len();
+    eventually("a heartbeat", || link.transcript(FromRedis).len() > heard);
+    thread::sleep(LAG / 10);
+    link.hold(FromRedis);
+    rig.direct.pipeline(["SET key new", "PUBLISH news changed"]);
+    assert_eq!(subscriber.push().items()[2], "changed");
+    rig.app.send("GET key");
+    rig.app.is_quiet_for(LAG);
+    link.release(FromRedis);
+    assert_eq!(rig.app.reply(), "new");
+}
+
+#[test]
 fn a_second_message_is_not_covered_by_the_first_one_s_barrier() {
     let mut rig = Relayed::start();
     let mut subscriber = rig.sidecar.client();
@@ -85,8 +104,9 @@ fn a_read_sees_the_write_that_an_app_s_own_tracking_announced() {
 #[test]
 fn a_read_sees_the_writes_before_another_user_s_reply() {
     let mut rig = Relayed::start();
-    let link = rig.cache_old("key");
+    let link = rig.shared_link();
     let mut other = new_user(&mut rig.direct, &rig.sidecar, "other", "~* +@all");
+    rig.cache_old("key");
     write_unnoticed(&mut rig, &link);
     assert_eq!(other.call("GET key"), "new");
     assert_eq!(rig.app.call("GET key"), "new");
@@ -167,6 +187,22 @@ fn lock_read_write_across_two_sidecars_loses_no_increment() {
         }
     });
     assert_eq!(redis.client().call("GET counter").int(), 2 * EACH);
+}
+
+#[test]
+fn a_hash_that_changes_while_its_field_ttls_are_read_is_not_kept() {
+    let mut rig = Relayed::start();
+    rig.direct.call("HSET hash field old");
+    rig.app.call("HGETALL hash");
+    let link = rig.shared_link();
+    link.hold(FromRedis);
+    rig.app.send("HGETALL hash");
+    await_held(&link, FromRedis, "old");
+    rig.direct.call("HSET hash field new");
+    link.release(FromRedis);
+    assert_eq!(rig.app.reply().items(), ["field", "old"]);
+    catch_up(&mut rig.app);
+    assert_eq!(rig.app.call("HGETALL hash").items(), ["field", "new"]);
 }
 
 #[test]

@@ -130,8 +130,10 @@ fn without_info_swapdb_still_shows_within_a_second() {
     let sidecar = sidecar(format!("redis://app:password@{}", redis.addr()));
     let mut app = sidecar.client();
     app.ok("AUTH app password");
+    // Asking the sidecar for its hits would give it a link that may run INFO.
     eventually("the read is a hit", || {
-        app.call("GET key") == "old" && sidecar.hits() > 0
+        let before = redis.calls("get");
+        app.call("GET key") == "old" && redis.calls("get") == before
     });
     direct.ok("SWAPDB 0 1");
     wait_out_the_bound();
@@ -173,6 +175,19 @@ fn a_demoted_primary_s_values_are_not_served() {
     assert_error(rig.direct.call("GET key"), "MASTERDOWN");
     wait_out_the_bound();
     assert!(rig.app.call("GET key").is_error());
+}
+
+#[test]
+fn nothing_is_cached_from_a_demoted_primary() {
+    let mut rig = Relayed::start();
+    rig.cache_old("key");
+    let unreachable = Port::reserve();
+    rig.direct
+        .ok(format!("REPLICAOF 127.0.0.1 {}", unreachable.number()));
+    wait_out_the_bound();
+    let hits = rig.sidecar.hits();
+    assert_eq!(read_often(&mut rig.app, "GET key"), "old");
+    assert_eq!(rig.sidecar.hits(), hits);
 }
 
 /// The key's old value is gone, and its new one is both cached and tracked.

@@ -6,7 +6,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use harness::Direction::FromRedis;
+use harness::Direction::{FromRedis, ToRedis};
 use harness::{Client, Flavour, eventually_some, on_every_flavour};
 
 use super::relayed::{LAG, Relayed, admitted, catch_up, new_user, read_often};
@@ -89,6 +89,20 @@ fn a_read_after_the_ttl_does_not_get_the_value_of_a_load_from_before_it() {
     late.is_quiet_for(LAG);
     link.release(FromRedis);
     assert!(late.reply().is_nil());
+}
+
+#[test]
+fn a_hit_that_expires_while_it_waits_its_turn_is_not_served() {
+    let mut rig = Relayed::start();
+    let link = rig.read_old_once("key");
+    let expiry = expiring(&mut rig.direct, "PEXPIRE key");
+    read_often(&mut rig.app, "GET key");
+    link.hold(ToRedis);
+    rig.app.send_all(["INCR ahead", "GET key"]);
+    sleep_until(expiry);
+    link.release(ToRedis);
+    assert_eq!(rig.app.reply(), 1);
+    assert!(rig.app.reply().is_nil());
 }
 
 #[test]

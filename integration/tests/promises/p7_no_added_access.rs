@@ -98,8 +98,9 @@ fn a_failed_login_or_a_reset_leaves_no_access() {
 #[test]
 fn one_user_s_entries_are_not_served_to_another() {
     let mut rig = Relayed::start();
-    rig.cache_old("key");
     let mut guest = new_user(&mut rig.direct, &rig.sidecar, "guest", "~public:* +@all");
+    rig.cache_old("key");
+    warm(&mut rig.app, "MGET public:key key");
     warm(&mut guest, "GET public:key");
     for read in ["GET key", "MGET public:key key"] {
         assert_error(guest.call(read), "NOPERM");

@@ -18,36 +18,44 @@ fn resident_bytes(sidecar: &Sidecar) -> u64 {
     kib.trim().parse::<u64>().unwrap() << 10
 }
 
-/// Asks for a gigabyte of replies and reads none of them.
-fn assert_never_reading_is_cheap(read: &str) {
+/// Sends `set_up`, then asks for 200 MB of replies and reads none of them.
+fn assert_never_reading_is_cheap(set_up: &str, read: &str) {
+    // Small enough to be copied for each hit. Larger replies are shared, which hides their cost.
+    const SIZE: usize = 25_000;
     let (redis, sidecar) = stack(Flavour::any());
-    redis.client().ok(["SET", "key", &"x".repeat(50_000)]);
+    redis.client().ok(["SET", "key", &"x".repeat(SIZE)]);
     let mut hog = sidecar.client();
+    hog.ok(set_up);
     read_often(&mut hog, read);
     let before = resident_bytes(&sidecar);
-    hog.send_all(vec![read; 20_000]);
+    hog.send_all(vec![read; 8_000]);
 
     let mut served = 0;
     eventually("the sidecar stops running its requests", || {
         thread::sleep(2 * LAG);
         let grown = resident_bytes(&sidecar).saturating_sub(before);
-        assert!(grown < 100 * MIB, "grew by {} MiB", grown / MIB);
+        assert!(grown < 50 * MIB, "grew by {} MiB", grown / MIB);
         let info = sidecar.info();
         let now = info.number("hits") + info.number("forwarded");
         now < std::mem::replace(&mut served, now) + 10
     });
     catch_up(&mut sidecar.client());
-    assert_eq!(hog.reply().bytes().len(), 50_000);
+    assert_eq!(hog.reply().bytes().len(), SIZE);
 }
 
 #[test]
 fn a_client_that_never_reads_its_hits_costs_little() {
-    assert_never_reading_is_cheap("GET key");
+    assert_never_reading_is_cheap("SELECT 0", "GET key");
 }
 
 #[test]
 fn a_client_that_never_reads_its_forwarded_replies_costs_little() {
-    assert_never_reading_is_cheap("GETEX key");
+    assert_never_reading_is_cheap("SELECT 0", "GETEX key");
+}
+
+#[test]
+fn a_client_that_never_reads_from_its_pinned_link_costs_little() {
+    assert_never_reading_is_cheap("CLIENT TRACKING ON", "GET key");
 }
 
 #[test]

@@ -122,6 +122,7 @@ pub fn await_blocked(direct: &mut Client, clients: u64) {
 }
 
 /// Creates `user`, whose password is `password`, and logs a new client of the sidecar in.
+/// A change of rights empties L1, so call this before caching anything.
 #[track_caller]
 pub fn new_user(direct: &mut Client, sidecar: &Sidecar, user: &str, rights: &str) -> Client {
     direct.ok(format!("ACL SETUSER {user} on >password {rights}"));

@@ -49,6 +49,13 @@ fn a_read_does_not_rely_on_a_load_sent_before_it_arrived() {
 }
 
 #[test]
+fn a_read_does_not_share_an_untracked_read_sent_before_it_arrived() {
+    let mut rig = rig();
+    rig.direct.ok("SET key old");
+    assert_later_read_sees_the_write(rig, "old");
+}
+
+#[test]
 fn one_ping_serves_many_reads() {
     let mut rig = rig();
     rig.cache_old("key");
