@@ -8,6 +8,7 @@
 //! | [`frontend`], [`admin`] | Client connections; HTTP for operators. |
 //! | [`dispatch`] | Decides what a request needs, then does it. |
 //! | [`fill`] | The miss path. |
+//! | [`feed`] | The change feed for geo sets. |
 //! | [`upstream`] | Links to Redis. |
 //! | [`socket`] | TCP and Unix streams, alike. |
 //! | [`command`], [`cache`], [`geo`] | The command table; L1; GEO arithmetic. |
@@ -23,6 +24,7 @@ pub mod clock;
 pub mod command;
 pub mod config;
 pub mod dispatch;
+pub mod feed;
 pub mod fill;
 pub mod frontend;
 pub mod geo;

@@ -1,9 +1,11 @@
 //! What each command needs from the sidecar. No other module tests a command's name.
 
+mod geo;
 mod keys;
 mod lookup;
 mod table;
 
+pub use geo::Geo;
 pub use keys::Keys;
 pub use lookup::lookup;
 pub use table::TABLE;
@@ -19,6 +21,7 @@ pub struct Command {
     pub kind: Kind,
     pub keys: Keys,
     pub shape: Shape,
+    pub geo: Option<Geo>,
     is_subcommand: bool,
     /// Words that make it another kind of command.
     exception: Option<Exception>,

@@ -4,7 +4,7 @@
 
 use super::{
     Channels::{Named, Patterns, Sharded},
-    Command, Exception, Fields, Keys, Kind,
+    Command, Exception, Fields, Geo, Keys, Kind,
     Kind::{
         Auth, Blocking, Discard, Exclusive, Exec, Hello, Http, Info, Label, Monitor, Multi,
         Personal, Query, Quit, Read, Reset, Script, Select, Subscribe, Takeover, Unannounced,
@@ -214,7 +214,7 @@ pub const TABLE: &[Command] = &{
 const fn row(group: &Group, name: &'static str, id: u16) -> Command {
     let Group { kind, keys, shape, exception, .. } = *group;
     let is_subcommand = !split_at_byte(name, b'|').1.is_empty();
-    Command { name, id, kind, keys, shape, is_subcommand, exception }
+    Command { name, id, kind, keys, shape, geo: Geo::named(name), is_subcommand, exception }
 }
 
 const fn row_count() -> usize {

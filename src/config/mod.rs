@@ -6,6 +6,7 @@
 mod cli;
 mod error;
 mod file;
+mod geo;
 mod l1;
 mod limits;
 mod listen;
@@ -20,6 +21,7 @@ mod values;
 
 pub use cli::{Cli, Subcommand};
 pub use error::{ConfigError, Invalid};
+pub use geo::GeoSettings;
 pub use l1::L1Settings;
 pub use limits::Limits;
 pub use listen::ListenAddr;

@@ -8,8 +8,8 @@ use std::{env, fmt, thread};
 use super::file::File;
 use super::section::{Overrides, Section};
 use super::{
-    Address, Cli, ConfigError, Invalid, L1Settings, Limits, ListenAddr, Rules, Upstream, listen,
-    values,
+    Address, Cli, ConfigError, GeoSettings, Invalid, L1Settings, Limits, ListenAddr, Rules,
+    Upstream, listen, values,
 };
 
 const MOST_DEFAULT_THREADS: usize = 4;
@@ -22,6 +22,7 @@ pub struct Settings {
     pub listen: Vec<ListenAddr>,
     pub admin: Option<SocketAddr>,
     pub l1: L1Settings,
+    pub geo: GeoSettings,
     pub consistency: Consistency,
     pub threads: usize,
     pub limits: Limits,
@@ -56,6 +57,7 @@ impl Settings {
         let consistency = top.get("consistency", Consistency::from_str)?;
         let threads = top.get("threads", threads)?;
         let l1 = L1Settings::read(top.table("l1")?)?;
+        let geo = GeoSettings::read(top.table("geo")?)?;
         let limits = Limits::read(top.table("limits")?)?;
         let rules = Rules::read(top.tables("rule")?)?;
         // Before anything is called missing, since it may only be misspelt.
@@ -77,6 +79,7 @@ impl Settings {
             listen,
             admin: admin.flatten(),
             l1,
+            geo,
             consistency: consistency.unwrap_or_default(),
             threads: threads.unwrap_or_else(default_threads),
             limits,

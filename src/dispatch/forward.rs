@@ -101,7 +101,7 @@ fn send(
     request: &Request<'_>,
 ) -> ReplyReceiver {
     if kind.writes() {
-        command.keys.of(request).for_each(|key| link.l1.void(KeyHash::of(key)));
+        command.keys.of(request).for_each(|key| link.void(KeyHash::of(key)));
     }
     METRICS.forwarded.increment(1);
     sender.forward(request.raw())

@@ -9,6 +9,7 @@ mod assembly;
 mod client;
 mod conversation;
 mod forward;
+mod geo;
 mod hits;
 mod input;
 mod pinning;
@@ -26,7 +27,7 @@ pub use session::{Session, Turn};
 use crate::{
     cache::Budget,
     config::{Consistency, Limits, Settings},
-    fill::Loader,
+    fill::{Loader, Tiler},
     telemetry::declare_metrics,
     upstream::Node,
 };
@@ -46,14 +47,18 @@ pub struct Services {
     pub node: Node,
     pub limits: Limits,
     loader: Loader,
+    tiler: Arc<Tiler>,
     consistency: Consistency,
 }
 
 impl Services {
     pub fn start(settings: &Settings) -> Arc<Self> {
         LazyLock::force(&METRICS);
+        let budget = Budget::new(settings.l1.size);
+        let node = Node::open(settings, Arc::clone(&budget));
         Arc::new(Self {
-            node: Node::open(settings, Budget::new(settings.l1.size)),
+            tiler: Tiler::new(settings, budget, node.housekeeping().cloned()),
+            node,
             limits: settings.limits.clone(),
             loader: Loader { rules: settings.rules.clone(), l1_ttl: settings.l1.ttl },
             consistency: settings.consistency,

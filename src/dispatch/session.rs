@@ -14,6 +14,7 @@ use super::{
     client::{Change, Client},
     conversation::Conversation,
     forward::{asks_for_our_info, forward, forward_transaction, shareable_transaction},
+    geo::{GeoRequest, GeoState, Progress},
     hits::Run,
     input::{Incoming, Offset},
     pinning,
@@ -23,7 +24,7 @@ use super::{
 };
 use crate::{
     clock::Time,
-    command::{Kind, lookup},
+    command::{Command, Kind, lookup},
     config::Consistency,
     fill::Read,
     resp::{Output, ProtocolError, RequestLimits, RequestScanner, Scan, write},
@@ -43,6 +44,7 @@ pub(super) enum Outcome {
     // The rest prepare for the request, which is then routed again.
     TryAgain,
     Vetted,
+    Geo(Progress),
     Admitted(Arc<User>),
     Pinned(Box<Conversation>),
     /// With a refusal, that is the reply.
@@ -68,7 +70,7 @@ pub enum Turn {
 }
 
 /// What came of trying to start a request.
-enum Start {
+pub(super) enum Start {
     /// It took so many of the client's bytes.
     Took(usize),
     /// Earlier requests must finish first.
@@ -88,6 +90,7 @@ pub struct Session {
     task: Option<(Task, usize)>,
     searched_until: Offset,
     vetted: Option<Offset>,
+    geo: GeoState,
     wrote: bool,
     closing: bool,
 }
@@ -104,6 +107,7 @@ impl Session {
             task,
             searched_until,
             vetted,
+            geo: GeoState::default(),
             wrote,
             closing,
         }
@@ -216,6 +220,7 @@ impl Session {
             }
             Outcome::TryAgain => {}
             Outcome::Vetted => self.vetted = Some(offset),
+            Outcome::Geo(progress) => self.geo.advance(progress),
             Outcome::Admitted(user) => self.client.user = Some(user),
             Outcome::Pinned(conversation) => self.conversation = Some(conversation),
             Outcome::Fenced(conversation, refusal) => {
@@ -349,6 +354,11 @@ impl Session {
                 vetted: self.vetted == Some(incoming.offset),
             },
         );
+        if (command.geo.is_some() || self.geo.has_announced())
+            && let Some(start) = self.start_geo(command, route, incoming, output, now)
+        {
+            return start;
+        }
         let (protocol, db) = (self.client.profile.protocol, self.client.profile.db);
         let mut length = request.wire_len();
         let sent = match (route, &self.client.user) {
@@ -384,6 +394,23 @@ impl Session {
                 self.on_refusal(refusal, kind, &incoming.bytes[..length], incoming, output)
             }
         }
+    }
+
+    #[inline(never)]
+    fn start_geo(
+        &mut self,
+        command: &'static Command,
+        route: Route,
+        incoming: &Incoming<'_>,
+        output: &mut Output,
+        now: Time,
+    ) -> Option<Start> {
+        let Self { services, client, pipeline, geo: state, .. } = self;
+        let (link, profile) = (client.user.as_ref()?.link(), &client.profile);
+        let start = GeoRequest { services, link, profile, pipeline, state, incoming, command, now }
+            .start(route, output);
+        self.wrote |= self.geo.has_announced();
+        start
     }
 
     /// Answers each of the `refused` requests. A transaction fails whole, or its end could run alone.

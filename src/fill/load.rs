@@ -21,7 +21,7 @@ use crate::{
 
 /// Lifetimes are shortened by up to this share, so that entries loaded together expire apart.
 const TTL_SPREAD: f64 = 0.2;
-const TRACK_NEXT: &[u8] = b"*3\r\n$6\r\nCLIENT\r\n$7\r\nCACHING\r\n$3\r\nYES\r\n";
+pub(super) const TRACK_NEXT: &[u8] = b"*3\r\n$6\r\nCLIENT\r\n$7\r\nCACHING\r\n$3\r\nYES\r\n";
 
 /// Where a missed read's reply will come from, in RESP3.
 #[derive(Debug)]

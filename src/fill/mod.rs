@@ -3,6 +3,8 @@
 mod field_ttls;
 mod load;
 mod read;
+mod tiles;
 
 pub use load::{Answer, Loader, Source};
 pub use read::Read;
+pub use tiles::{Atlas, GeoSet, Tiler};

@@ -33,9 +33,26 @@ impl Peers {
 
     /// The barrier for a reply that has just arrived, on `source` if that is a shared link.
     pub fn barrier(&self, source: Option<&Link>) -> Barrier {
+        source.inspect(|source| source.count_delivery());
+        self.barrier_beside(source, false)
+    }
+
+    /// The barrier for what the feed of `user`'s link has brought, which that user's tiles will show.
+    pub(super) fn barrier_for_feed(&self, user: &Link) -> Barrier {
+        self.barrier_beside(Some(user), !user.l1.is_idle())
+    }
+
+    /// The barrier for something that is in order with `own`'s tiles, and unless `own_waits`, with
+    /// its replies too.
+    pub(super) fn barrier_beside(&self, own: Option<&Link>, own_waits: bool) -> Barrier {
         let mut waits = SmallVec::new();
         for link in self.links.read().iter() {
-            if source.is_some_and(|source| std::ptr::eq(source, &**link)) || link.l1.is_idle() {
+            let is_own = own.is_some_and(|own| std::ptr::eq(own, &**link));
+            if !is_own {
+                link.count_delivery();
+            }
+            let must_wait = if is_own { own_waits } else { !link.is_idle() };
+            if !must_wait {
                 continue;
             }
             let queue = link.queue.lock();

@@ -4,7 +4,7 @@ use std::{
     collections::VecDeque,
     future::poll_fn,
     pin::Pin,
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::{Arc, Weak, atomic::Ordering::Relaxed},
     task::{Context, Poll},
     time::Duration,
 };
@@ -94,6 +94,11 @@ fn complete(pending: Pending, replies: Result<Replies, LinkError>) {
         Pending::Group { then, .. } => then(replies),
         _ => {}
     }
+}
+
+/// The push that stands for the reply to a feed link's SUBSCRIBE or UNSUBSCRIBE.
+fn is_confirmation(push: Frame<'_>) -> bool {
+    matches!(push.items().next().and_then(Frame::text), Some(b"subscribe" | b"unsubscribe"))
 }
 
 struct Driver<'a> {
@@ -208,8 +213,8 @@ impl<'a> Driver<'a> {
     }
 
     fn on_frame(&mut self, frame: Bytes) -> Result<(), LinkError> {
-        if Frame(&frame).is_push() {
-            self.on_push(Frame(&frame));
+        if Frame(&frame).is_push() && !is_confirmation(Frame(&frame)) {
+            self.on_push(frame);
             return Ok(());
         }
         self.link.l1.advance_to(self.link.l1.position() + 1);
@@ -247,16 +252,19 @@ impl<'a> Driver<'a> {
         self.answered.extend(self.in_flight.pop_front().map(|pending| (pending, replies)));
     }
 
-    fn on_push(&self, push: Frame<'_>) {
-        let mut items = push.items();
-        if items.next().and_then(Frame::text) != Some(b"invalidate") {
-            return;
+    fn on_push(&mut self, push: Bytes) {
+        let mut items = Frame(&push).items();
+        match items.next().and_then(Frame::text) {
+            Some(b"invalidate") => {}
+            Some(b"message") => return self.on_message(push),
+            _ => return,
         }
         match items.next() {
             Some(keys) if !keys.is_null() => {
-                keys.items()
-                    .filter_map(Frame::text)
-                    .for_each(|key| self.link.l1.invalidate(KeyHash::of(key)));
+                for key in keys.items().filter_map(Frame::text).map(KeyHash::of) {
+                    self.link.l1.invalidate(key);
+                    self.link.followers.follower.get().inspect(|one| one.on_invalidation(key));
+                }
             }
             _ => {
                 self.link.flush();
@@ -265,13 +273,33 @@ impl<'a> Driver<'a> {
         }
     }
 
+    /// A message takes its place among the answers, so that it neither passes nor trails them.
+    fn on_message(&mut self, push: Bytes) {
+        let Some(subscriber) = self.link.subscriber() else { return };
+        let then = Box::new(move |_| {
+            let mut parts = Frame(&push).items().skip(1).filter_map(Frame::text);
+            if let (Some(channel), Some(payload)) = (parts.next(), parts.next()) {
+                subscriber.on_message(channel, payload);
+            }
+        });
+        self.answered.push((Pending::Group { count: 0, then, aside: false }, Replies::new()));
+    }
+
     fn release_answers(&mut self) {
         if self.answered.is_empty() {
             return;
         }
-        let barrier = match self.link.purpose {
-            Purpose::Clients => self.link.endpoint.peers.barrier(Some(self.link)),
-            Purpose::Gate | Purpose::Housekeeping => Barrier::default(),
+        let peers = &self.link.endpoint.peers;
+        let is_aside = |(pending, _): &_| matches!(pending, Pending::Group { aside: true, .. });
+        let barrier = match (self.link.purpose, self.answered.iter().all(is_aside)) {
+            (Purpose::Clients, false) => peers.barrier(Some(self.link)),
+            (Purpose::Clients, true) => peers.barrier_beside(Some(self.link), false),
+            (Purpose::Feed, false)
+                if let Some(user) = self.link.followers.shared.get().and_then(Weak::upgrade) =>
+            {
+                peers.barrier_for_feed(&user)
+            }
+            _ => Barrier::default(),
         };
         if barrier.is_open() && self.held.is_empty() {
             self.answered.drain(..).for_each(|(pending, replies)| complete(pending, Ok(replies)));

@@ -36,7 +36,7 @@ pub(super) struct Heartbeat {
 impl Heartbeat {
     pub async fn handshake(link: &Link, wire: &mut Wire) -> Result<Self, LinkError> {
         let sent = Time::now();
-        let may_audit = link.purpose != Purpose::Gate;
+        let may_audit = !matches!(link.purpose, Purpose::Gate | Purpose::Feed);
         let mut heartbeat =
             Self { tracking: false, may_audit, primary: false, demoted: false, flushed_at: sent };
         if link.purpose == Purpose::Gate {
@@ -47,12 +47,17 @@ impl Heartbeat {
         greeting.extend([&b"SETNAME"[..], b"nearside"]);
         wire.queue(&greeting);
         let greeted = wire.success().await?;
-        wire.queue(audit::COMMAND);
-        if link.purpose == Purpose::Clients {
+        if may_audit {
+            wire.queue(audit::COMMAND);
+        }
+        let tracks = matches!(link.purpose, Purpose::Clients | Purpose::Feed);
+        if tracks {
             wire.queue(&[b"CLIENT", b"TRACKING", b"ON", b"OPTIN"]);
         }
-        heartbeat.on_audit(link, &wire.reply().await?, sent);
-        if link.purpose == Purpose::Clients {
+        if may_audit {
+            heartbeat.on_audit(link, &wire.reply().await?, sent);
+        }
+        if tracks {
             heartbeat.tracking = is_granted(link, wire.reply().await?)?;
         }
         heartbeat.on_beat(link, &greeted, sent);
@@ -82,6 +87,14 @@ impl Heartbeat {
         if primary != std::mem::replace(&mut self.primary, primary) {
             self.demoted = !primary;
             link.flush();
+        }
+        if link.purpose == Purpose::Feed {
+            // What the audit finds reaches tiles through the user's shared link.
+            return link.trusted_until.set(if self.demoted {
+                Time::default()
+            } else {
+                sent + TRUST
+            });
         }
         let mut audited = link.endpoint.audit.passed_at().max(self.flushed_at);
         if !self.may_audit && sent.since(audited) >= BLIND_FLUSH_AFTER {

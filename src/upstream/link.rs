@@ -11,6 +11,7 @@ use tokio::{sync::oneshot, task::AbortHandle};
 use super::{
     LinkError, Refusal, Replies, Sender, driver,
     endpoint::Endpoint,
+    follower::Followers,
     queue::{Pending, Queue},
 };
 use crate::{
@@ -28,6 +29,8 @@ pub(super) enum Purpose {
     Gate,
     /// The sidecar's own work, under the credentials in the upstream URL.
     Housekeeping,
+    /// One user's subscriptions to the change feed, and the loads that those keep true.
+    Feed,
 }
 
 pub struct Link {
@@ -42,6 +45,8 @@ pub struct Link {
     pub(super) queue: Mutex<Queue>,
     pub(super) trusted_until: AtomicTime,
     pub(super) revoked: AtomicBool,
+    pub(super) followers: Followers,
+    closed: AtomicBool,
 }
 
 /// Owns a link's task: dropping it closes the link.
@@ -67,6 +72,8 @@ impl OwnedLink {
             queue: Mutex::default(),
             trusted_until: AtomicTime::default(),
             revoked: false.into(),
+            followers: Followers::default(),
+            closed: false.into(),
         });
         let driver = tokio::spawn(driver::run(Arc::clone(&link))).abort_handle();
         Self { link, driver }
@@ -76,7 +83,10 @@ impl OwnedLink {
 impl Drop for OwnedLink {
     fn drop(&mut self) {
         self.driver.abort();
-        self.link.endpoint.peers.remove(&self.link);
+        self.link.closed.store(true, Relaxed);
+        if self.link.purpose == Purpose::Clients {
+            self.link.endpoint.peers.remove(&self.link);
+        }
     }
 }
 
@@ -91,6 +101,11 @@ impl Link {
     #[inline]
     pub fn is_revoked(&self) -> bool {
         self.revoked.load(Relaxed)
+    }
+
+    /// Whether its owner has let go of it.
+    pub fn is_closed(&self) -> bool {
+        self.closed.load(Relaxed)
     }
 
     /// The name of its Redis user, for logs.
@@ -152,6 +167,8 @@ impl Link {
     }
 
     pub(super) fn flush(&self) {
+        self.followers.follower.get().inspect(|follower| follower.on_flush());
+        self.subscriber().inspect(|subscriber| subscriber.on_flush());
         let held_memory = !self.l1.is_idle();
         let garbage = self.l1.flush();
         if held_memory {

@@ -9,6 +9,7 @@ mod barrier;
 mod driver;
 mod endpoint;
 mod error;
+mod follower;
 mod gate;
 mod heartbeat;
 mod link;
@@ -21,6 +22,7 @@ mod wire;
 
 pub use barrier::{Barrier, Peers};
 pub use error::LinkError;
+pub use follower::{FeedLink, Follower, Subscriber};
 pub use gate::Gate;
 pub use link::Link;
 pub use node::Node;

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::{
-    Gate, LinkError, METRICS, Peers, PinnedLink, User,
+    Gate, Link, LinkError, METRICS, Peers, PinnedLink, User,
     endpoint::Endpoint,
     link::{OwnedLink, Purpose},
 };
@@ -30,7 +30,7 @@ pub struct Node {
     /// By password too: a user that is deleted and made again is not the same user.
     users: Mutex<HashMap<Option<Credentials>, Arc<User>>>,
     /// Audits the server for users who may not. No client's command ever goes over it.
-    _housekeeping: Option<OwnedLink>,
+    housekeeping: Option<OwnedLink>,
 }
 
 impl Node {
@@ -46,7 +46,7 @@ impl Node {
             OwnedLink::open(&endpoint, purpose, credentials, Partition::new(Arc::clone(&budget), 0))
         };
         let gate = Gate(open(Purpose::Gate, None));
-        let _housekeeping =
+        let housekeeping =
             settings.upstream.credentials.clone().map(|own| open(Purpose::Housekeeping, Some(own)));
         Self {
             gate,
@@ -54,8 +54,13 @@ impl Node {
             budget,
             tracked_keys: settings.l1.tracked_keys,
             users: Mutex::default(),
-            _housekeeping,
+            housekeeping,
         }
+    }
+
+    /// The link under the upstream URL's credentials, if it has any.
+    pub fn housekeeping(&self) -> Option<&Arc<Link>> {
+        self.housekeeping.as_ref().map(|owned| &owned.link)
     }
 
     pub fn peers(&self) -> &Peers {

@@ -25,11 +25,20 @@ pub enum Refusal {
 
 pub(super) enum Pending {
     Reply(oneshot::Sender<Result<Bytes, LinkError>>),
-    Group { count: usize, then: Continuation },
+    /// `aside` is for [`Sender::send_aside`].
+    Group {
+        count: usize,
+        then: Continuation,
+        aside: bool,
+    },
     Discard,
     Select,
-    Heartbeat { sent: Time },
-    Audit { sent: Time },
+    Heartbeat {
+        sent: Time,
+    },
+    Audit {
+        sent: Time,
+    },
 }
 
 /// Released once the link has been read up to `position`.
@@ -98,7 +107,19 @@ impl Sender<'_> {
         then: impl FnOnce(Result<Replies, LinkError>) + Send + 'static,
     ) {
         encode(&mut self.0.bytes);
-        self.0.expect(count, Pending::Group { count, then: Box::new(then) });
+        self.0.expect(count, Pending::Group { count, then: Box::new(then), aside: false });
+    }
+
+    /// Like [`Self::send_group`], for replies that need not keep their order with this user's
+    /// tiles, or whose `then` sees to that itself.
+    pub fn send_aside(
+        &mut self,
+        count: usize,
+        encode: impl FnOnce(&mut Vec<u8>),
+        then: impl FnOnce(Result<Replies, LinkError>) + Send + 'static,
+    ) {
+        encode(&mut self.0.bytes);
+        self.0.expect(count, Pending::Group { count, then: Box::new(then), aside: true });
     }
 
     /// Resolves once every invalidation that Redis has sent until now has been applied, or L1 was
