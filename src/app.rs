@@ -18,6 +18,8 @@ pub enum StartError {
     Listen(String, io::Error),
     #[error("cannot start: {0}")]
     Runtime(#[from] io::Error),
+    #[error("cannot set up the connections for locks: {0}")]
+    Control(#[from] redis::RedisError),
 }
 
 /// Serves until SIGINT or SIGTERM.
@@ -49,7 +51,7 @@ async fn serve(settings: &Settings) -> Result<(), StartError> {
         admin_address = listener.local_addr()?.to_string();
         tasks.spawn(async { drop(admin::serve(listener).await) });
     }
-    let services = Services::start(settings);
+    let services = Services::start(settings)?;
     let room = Arc::new(Semaphore::new(settings.limits.clients));
     for listener in listeners {
         tasks.spawn(listener.serve(Arc::clone(&services), Arc::clone(&room)));
@@ -65,7 +67,7 @@ async fn serve(settings: &Settings) -> Result<(), StartError> {
         env!("CARGO_PKG_VERSION"),
     );
     tokio::select! {
-        () = services.node.tidy() => {}
+        () = services.tidy() => {}
         _ = interrupt.recv() => {}
         _ = terminate.recv() => {}
     }

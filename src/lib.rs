@@ -7,9 +7,9 @@
 //! | [`app`] | Builds the parts and owns their tasks. |
 //! | [`frontend`], [`admin`] | Client connections; HTTP for operators. |
 //! | [`dispatch`] | Decides what a request needs, then does it. |
-//! | [`fill`] | The miss path. |
+//! | [`fill`] | The miss path, with tiles and leases. |
 //! | [`feed`] | The change feed for geo sets. |
-//! | [`upstream`] | Links to Redis. |
+//! | [`upstream`], [`control`] | Links to Redis; the pool for locks and other work of our own. |
 //! | [`socket`] | TCP and Unix streams, alike. |
 //! | [`command`], [`cache`], [`geo`] | The command table; L1; GEO arithmetic. |
 //! | [`resp`], [`config`], [`telemetry`], [`clock`] | The protocol; settings; metrics and logs; time. |
@@ -23,6 +23,7 @@ pub mod cache;
 pub mod clock;
 pub mod command;
 pub mod config;
+pub mod control;
 pub mod dispatch;
 pub mod feed;
 pub mod fill;

@@ -19,11 +19,24 @@ const MAX_STRIKES: u8 = 7;
 const LIVES: u8 = 0b11;
 const HIT_SINCE_LOAD: u8 = 0b100;
 const USED_SINCE_SWEEP: u8 = 0b1000;
+/// A reply was made to expire ahead of its key, to have the key refreshed.
+const EXPIRES_EARLY: u8 = 0b1_0000;
+/// With this many lives, a key is hot.
+const HOT: u8 = 2;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Body<'a> {
     Small(&'a [u8]),
     Large(&'a Bytes),
+}
+
+impl Body<'_> {
+    pub fn to_bytes(self) -> Bytes {
+        match self {
+            Self::Small(bytes) => Bytes::copy_from_slice(bytes),
+            Self::Large(bytes) => bytes.clone(),
+        }
+    }
 }
 
 /// An entry outlives its replies for a while, to remember whether loading the key pays.
@@ -225,7 +238,7 @@ impl Entry {
         self.replies = Replies::default();
         let heat = self.heat.get_mut();
         let paid = *heat & HIT_SINCE_LOAD != 0;
-        *heat &= !HIT_SINCE_LOAD;
+        *heat &= !(HIT_SINCE_LOAD | EXPIRES_EARLY);
         if paid { self.strikes = 0 } else { self.strike() }
     }
 
@@ -241,6 +254,22 @@ impl Entry {
         let resting = self.rest > 0;
         self.rest = self.rest.saturating_sub(1);
         resting
+    }
+
+    pub fn expire_early(&mut self) {
+        *self.heat.get_mut() |= EXPIRES_EARLY;
+    }
+
+    /// Tells, once, that the key is hot and a reply has expired ahead of it.
+    pub fn take_due(&mut self, now: Time) -> bool {
+        let heat = self.heat.get_mut();
+        let has_expired = || match &self.replies {
+            Replies::One(bytes) => Packed::read(bytes).is_none_or(|packed| now >= packed.expires),
+            Replies::Many(many) => many.by_hash.values().take(16).any(|reply| now >= reply.expires),
+        };
+        let is_due = *heat & EXPIRES_EARLY != 0 && *heat & LIVES >= HOT && has_expired();
+        *heat &= if is_due { !EXPIRES_EARLY } else { u8::MAX };
+        is_due
     }
 
     /// The clock hand passes. Tells whether the entry had a life left.

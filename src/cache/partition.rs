@@ -10,12 +10,13 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 use super::{
     Body, Budget, Garbage, KeyHash, Loaded, METRICS, Position, Slot, Sweep, Ticket,
     entry::Entry,
     history::History,
+    slot::PrehashedMap,
     store::Store,
     ticket::Tickets,
     tracking::{Allowance, TrackedNames},
@@ -39,10 +40,8 @@ pub enum Interest {
 /// What a load brought for one of its keys.
 #[derive(Clone, Copy, Debug)]
 pub enum Fetched<'a> {
-    Reply {
-        body: &'a [u8],
-        expires: Time,
-    },
+    /// With `early`, it expires ahead of its key, and [`Partition::take_due`] then says so.
+    Reply { body: &'a [u8], expires: Time, early: bool },
     /// A reply that cannot be kept, such as a huge one. The key is loaded less often.
     Unfit,
     /// Nothing was meant to be kept, or the link failed.
@@ -59,6 +58,7 @@ pub struct Partition {
 
 struct Ledger {
     tickets: Tickets,
+    watches: PrehashedMap<KeyHash, (watch::Sender<()>, Position)>,
     history: History,
     tracked: TrackedNames,
     shared_reads: Allowance,
@@ -68,6 +68,7 @@ impl Partition {
     pub fn new(budget: Arc<Budget>, tracked_keys: usize) -> Self {
         let ledger = Ledger {
             tickets: Tickets::default(),
+            watches: PrehashedMap::default(),
             history: History::default(),
             tracked: TrackedNames::new(tracked_keys),
             shared_reads: Allowance::new(SHARED_READS_PER_SECOND, Duration::from_secs(1)),
@@ -139,6 +140,24 @@ impl Partition {
         }
     }
 
+    /// Tells one reader that a hot key will soon expire in Redis.
+    pub fn take_due(&self, hash: KeyHash, now: Time) -> bool {
+        self.store.take_due(hash, now)
+    }
+
+    /// Gives a channel that closes when the key is next invalidated, and from where on the link
+    /// that holds. For the first watcher, `track` must have Redis track the key and say where.
+    pub fn watch(
+        &self,
+        hash: KeyHash,
+        track: impl FnOnce() -> Position,
+    ) -> (watch::Receiver<()>, Position) {
+        let mut ledger = self.ledger.lock();
+        let (channel, position) =
+            ledger.watches.entry(hash).or_insert_with(|| (watch::Sender::new(()), track()));
+        (channel.subscribe(), *position)
+    }
+
     /// Whether a read and its reply of this size may be kept.
     pub fn can_hold(&self, bytes: usize) -> bool {
         bytes <= self.budget.key_share()
@@ -180,9 +199,13 @@ impl Partition {
         for (slot, fetched) in parts {
             match (ledger.tickets.redeem(slot.hash, ticket), fetched) {
                 (_, Fetched::Nothing) => {}
-                (true, Fetched::Reply { body, expires }) => {
-                    self.store
-                        .update(slot.hash, |entry| entry.put(&slot, body, expires, now, share));
+                (true, Fetched::Reply { body, expires, early }) => {
+                    self.store.update(slot.hash, |entry| {
+                        entry.put(&slot, body, expires, now, share);
+                        if early {
+                            entry.expire_early();
+                        }
+                    });
                 }
                 _ => self.store.update(slot.hash, Entry::strike),
             }
@@ -205,6 +228,7 @@ impl Partition {
         let position = self.position();
         let mut ledger = self.ledger.lock();
         ledger.history.record(position, hash);
+        ledger.watches.remove(&hash);
         if !ledger.tickets.void(hash, position) {
             ledger.tracked.forget(hash);
         }
@@ -217,6 +241,7 @@ impl Partition {
         METRICS.flushes.increment(u64::from(!self.store.is_empty()));
         ledger.history.forget(self.position());
         ledger.tickets.void_all();
+        ledger.watches.clear();
         self.store.clear()
     }
 
@@ -226,6 +251,10 @@ impl Partition {
     }
 
     pub fn sweep(&self, count: usize, now: Time) -> Sweep {
-        self.store.sweep(count, now)
+        let sweep = self.store.sweep(count, now);
+        if sweep.finished {
+            self.ledger.lock().watches.retain(|_, (channel, _)| !channel.is_closed());
+        }
+        sweep
     }
 }

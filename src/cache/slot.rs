@@ -24,6 +24,10 @@ impl KeyHash {
         hasher.write(key);
         Self(hasher.finish())
     }
+
+    pub fn index_below(self, len: usize) -> usize {
+        self.0 as usize % len
+    }
 }
 
 /// The command, the protocol and the db of a read.

@@ -118,6 +118,10 @@ impl Store {
         self.entries.get_mut(&hash).is_some_and(|mut entry| entry.is_resting())
     }
 
+    pub fn take_due(&self, hash: KeyHash, now: Time) -> bool {
+        self.entries.get_mut(&hash).is_some_and(|mut entry| entry.take_due(now))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.clock.lock().held.keys == 0
     }

@@ -33,7 +33,7 @@ impl Bench {
     fn finish(&self, ticket: &Ticket, slot: &Slot<'_>, body: &[u8]) {
         self.l1.advance_to(*ticket.positions.end());
         let loaded = Loaded { reply: Bytes::copy_from_slice(body), expires: LATER };
-        let part = (*slot, Fetched::Reply { body, expires: LATER });
+        let part = (*slot, Fetched::Reply { body, expires: LATER, early: false });
         self.l1.commit(ticket, [part].into_iter(), &loaded, NOW);
     }
 
@@ -42,10 +42,7 @@ impl Bench {
     }
 
     fn get_at(&self, slot: &Slot<'_>, now: Time) -> Option<Vec<u8>> {
-        self.l1.get(slot, now, |body, _| match body {
-            Body::Small(bytes) => bytes.to_vec(),
-            Body::Large(bytes) => bytes.to_vec(),
-        })
+        self.l1.get(slot, now, |body, _| body.to_bytes().to_vec())
     }
 
     fn get(&self, slot: &Slot<'_>) -> Option<Vec<u8>> {

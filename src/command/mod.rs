@@ -1,10 +1,12 @@
 //! What each command needs from the sidecar. No other module tests a command's name.
 
+mod fills;
 mod geo;
 mod keys;
 mod lookup;
 mod table;
 
+pub use fills::{Probe, Store};
 pub use geo::Geo;
 pub use keys::Keys;
 pub use lookup::lookup;

@@ -38,6 +38,14 @@ pub struct Cli {
     #[arg(long, global = true, value_name = "MODE")]
     consistency: Option<String>,
 
+    /// Keys that can be recomputed, and so get leases: 'cache:*,page:*' [default: none]
+    #[arg(long, global = true, value_name = "GLOB,...")]
+    cache_keys: Vec<String>,
+
+    /// Independent Redis servers that hold the leases' locks [default: the upstream]
+    #[arg(long, global = true, value_name = "URL,...")]
+    redlock: Vec<String>,
+
     /// Worker threads [default: the CPUs allowed, at most 4]
     #[arg(long, global = true, value_name = "N")]
     threads: Option<String>,
@@ -67,6 +75,8 @@ impl Cli {
             "l1.size" => self.l1_size.as_slice(),
             "l1.ttl" => self.l1_ttl.as_slice(),
             "consistency" => self.consistency.as_slice(),
+            "cache_keys" => &self.cache_keys,
+            "redlock" => &self.redlock,
             "threads" => self.threads.as_slice(),
             _ => &[],
         }

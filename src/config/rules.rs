@@ -6,7 +6,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use super::section::Section;
-use super::{ConfigError, Invalid, Pattern, values};
+use super::{CacheSettings, ConfigError, Invalid, Pattern, values};
 
 #[derive(Clone, Debug)]
 pub struct Rule {
@@ -16,20 +16,39 @@ pub struct Rule {
     pub l1: bool,
     /// Replaces `l1.ttl` for these keys.
     pub l1_ttl: Option<Duration>,
+    /// Set if these keys can be recomputed.
+    pub cache: Option<CacheSettings>,
 }
 
 impl Rule {
+    /// The rules that `cache_keys` stands for. Each is named after its pattern.
+    pub(super) fn for_cache_keys(patterns: &str) -> Result<Vec<Self>, Invalid> {
+        let rule = |pattern: &str| {
+            let cache = Some(CacheSettings::default());
+            Ok(Self {
+                name: name(pattern)?,
+                keys: pattern.trim().parse()?,
+                l1: true,
+                l1_ttl: None,
+                cache,
+            })
+        };
+        patterns.split(',').map(rule).collect()
+    }
+
     fn read(section: &mut Section, number: usize) -> Result<Self, ConfigError> {
         let name = section.get("name", name)?;
         let keys = section.get("keys", Pattern::from_str)?;
         let l1 = section.get("l1", values::switch)?;
         let l1_ttl = section.get("l1_ttl", values::duration)?;
+        let cache = CacheSettings::read(section)?;
         section.finish()?;
         Ok(Self {
             name: name.unwrap_or_else(|| format!("rule-{number}")),
             keys: keys.ok_or_else(|| section.error("keys", "is required"))?,
             l1: l1.unwrap_or(true),
             l1_ttl,
+            cache,
         })
     }
 }
@@ -103,7 +122,7 @@ impl Rules {
         self.rules.is_empty()
     }
 
-    fn push(&mut self, rule: Rule) {
+    pub(super) fn push(&mut self, rule: Rule) {
         if self.trie.is_empty() {
             self.trie.push(Node::default());
         }
@@ -144,7 +163,13 @@ mod tests {
     use crate::config::tests::seeded;
 
     fn rule(keys: &str) -> Rule {
-        Rule { name: keys.to_owned(), keys: keys.parse().unwrap(), l1: true, l1_ttl: None }
+        Rule {
+            name: keys.to_owned(),
+            keys: keys.parse().unwrap(),
+            l1: true,
+            l1_ttl: None,
+            cache: None,
+        }
     }
 
     proptest! {

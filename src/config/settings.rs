@@ -1,5 +1,6 @@
 //! The settings in effect, and the top level of the file.
 
+use std::collections::HashSet;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -8,7 +9,7 @@ use std::{env, fmt, thread};
 use super::file::File;
 use super::section::{Overrides, Section};
 use super::{
-    Address, Cli, ConfigError, GeoSettings, Invalid, L1Settings, Limits, ListenAddr, Rules,
+    Address, Cli, ConfigError, GeoSettings, Invalid, L1Settings, Limits, ListenAddr, Rule, Rules,
     Upstream, listen, values,
 };
 
@@ -27,6 +28,8 @@ pub struct Settings {
     pub threads: usize,
     pub limits: Limits,
     pub rules: Rules,
+    /// Independent lock nodes. With none, the upstream holds the locks.
+    pub redlock: Vec<Upstream>,
 }
 
 impl Settings {
@@ -59,7 +62,16 @@ impl Settings {
         let l1 = L1Settings::read(top.table("l1")?)?;
         let geo = GeoSettings::read(top.table("geo")?)?;
         let limits = Limits::read(top.table("limits")?)?;
-        let rules = Rules::read(top.tables("rule")?)?;
+        let mut rules = Rules::read(top.tables("rule")?)?;
+        let cache_keys = top.list("cache_keys", Rule::for_cache_keys)?;
+        cache_keys.into_iter().flatten().flatten().for_each(|rule| rules.push(rule));
+        let redlock = top.list("redlock", |urls| {
+            urls.split(',').map(Upstream::from_str).collect::<Result<Vec<_>, _>>()
+        })?;
+        let redlock: Vec<_> = redlock.into_iter().flatten().flatten().collect();
+        if redlock.iter().map(|node| &node.address).collect::<HashSet<_>>().len() < redlock.len() {
+            return Err(top.error("redlock", "names a node twice, which would give it two votes"));
+        }
         // Before anything is called missing, since it may only be misspelt.
         top.finish()?;
 
@@ -84,6 +96,7 @@ impl Settings {
             threads: threads.unwrap_or_else(default_threads),
             limits,
             rules,
+            redlock,
         })
     }
 }

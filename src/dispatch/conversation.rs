@@ -20,6 +20,7 @@ use crate::{
     cache::KeyHash,
     clock::Time,
     command::{Kind, lookup},
+    fill::leases::Rewrite,
     resp::{Frame, Output, Protocol, Request, write},
     upstream::{Barrier, Label, LinkError, Node, PinnedLink, User, Wire},
 };
@@ -59,6 +60,8 @@ pub struct Conversation {
     unannounced: bool,
     /// Keys under way to be written. Redis announces nearly every write, but not BITFIELD's padding.
     written: Vec<KeyHash>,
+    /// With how many of its replies are still to be dropped. Nothing was awaited ahead of it.
+    appendix: Option<(usize, Rewrite)>,
     /// Read, and waiting for the shared links to catch up.
     held: Vec<Bytes>,
     holds_replies: bool,
@@ -85,6 +88,7 @@ impl Conversation {
             half_closed: false,
             unannounced: false,
             written: Vec::new(),
+            appendix: None,
             held: Vec::new(),
             holds_replies: false,
             barrier: Barrier::default(),
@@ -143,6 +147,29 @@ impl Conversation {
 
     fn may_be_in_multi(&self) -> bool {
         self.in_multi || self.awaited_multis > 0
+    }
+
+    /// Whether commands now go into a transaction whose end can be followed.
+    pub fn is_queueing(&self) -> bool {
+        let is_ending = self.awaited.iter().rev().find_map(|awaited| match awaited.kind {
+            Kind::Multi => Some(false),
+            Kind::Exec | Kind::Discard => Some(true),
+            _ => None,
+        });
+        !self.taken_over && !is_ending.unwrap_or(!self.in_multi)
+    }
+
+    /// Under WATCH a write depends on what was read, so it is no fill, and a read takes no lease.
+    pub fn may_fill(&self) -> bool {
+        !self.watching && !self.taken_over
+    }
+
+    /// Queues the sidecar's own commands ahead of the EXEC that comes next, unseen by the client.
+    pub fn append_to_transaction(&mut self, appendix: Rewrite) {
+        for command in &appendix.commands {
+            self.link.wire.output.push(command);
+        }
+        self.appendix = Some((appendix.commands.len(), appendix));
     }
 
     pub fn takes_writes(&self) -> bool {
@@ -212,7 +239,7 @@ impl Conversation {
                 return read;
             }
             if !self.in_multi {
-                self.written.drain(..).for_each(|key| self.owner.link().l1.void(key));
+                self.written.drain(..).for_each(|key| self.owner.link().void(key));
             }
             if self.unannounced {
                 turn.node.peers().forget_all();
@@ -238,8 +265,16 @@ impl Conversation {
                 bytes += chunk.len();
                 self.held.push(chunk);
             }
-            while let Some(frame) = self.link.wire.next_frame()? {
+            while let Some(mut frame) = self.link.wire.next_frame()? {
                 bytes += frame.len();
+                match self.appendix.take_if(|_| !Frame(&frame).is_push()) {
+                    Some((0, appendix)) => frame = appendix.trim(frame),
+                    Some((hidden, appendix)) => {
+                        self.appendix = Some((hidden - 1, appendix));
+                        continue;
+                    }
+                    None => {}
+                }
                 self.note(Frame(&frame), client, node);
                 self.held.push(frame);
             }

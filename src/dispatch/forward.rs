@@ -92,22 +92,27 @@ pub fn forward_transaction(
     Ok(())
 }
 
-/// Redis answers a link's own write before announcing it, so the written keys are voided here.
 #[inline]
 fn send(
     link: &Link,
     sender: &mut Sender<'_>,
-    (command, kind): (&Command, Kind),
+    command: (&Command, Kind),
     request: &Request<'_>,
 ) -> ReplyReceiver {
-    if kind.writes() {
-        command.keys.of(request).for_each(|key| link.void(KeyHash::of(key)));
-    }
+    void_written(link, command, request);
     METRICS.forwarded.increment(1);
     sender.forward(request.raw())
 }
 
+/// Redis answers a link's own write before announcing it, so the written keys are voided as it is queued.
+#[inline]
+pub fn void_written(link: &Link, (command, kind): (&Command, Kind), request: &Request<'_>) {
+    if kind.writes() {
+        command.keys.of(request).for_each(|key| link.void(KeyHash::of(key)));
+    }
+}
+
 /// The keys that a script writes are known only from the invalidations behind its reply.
-fn hold_for_invalidations(sender: &mut Sender<'_>, pipeline: &mut Pipeline) {
+pub fn hold_for_invalidations(sender: &mut Sender<'_>, pipeline: &mut Pipeline) {
     pipeline.push(Step::CatchUp(sender.catch_up()), sender.position() + 1);
 }

@@ -38,6 +38,11 @@ impl Input {
         self.base + self.next as Offset
     }
 
+    /// Whether anything, if only the end, follows the requests that have been started.
+    pub(super) fn has_more(&self) -> bool {
+        self.next < self.buffer.len() || self.ended
+    }
+
     /// Drops the bytes before `offset`.
     pub(super) fn release(&mut self, offset: Offset) {
         let count = (offset - self.base) as usize;

@@ -8,10 +8,12 @@ mod access;
 mod assembly;
 mod client;
 mod conversation;
+mod fills;
 mod forward;
 mod geo;
 mod hits;
 mod input;
+mod leasing;
 mod pinning;
 mod pipeline;
 mod reads;
@@ -27,7 +29,8 @@ pub use session::{Session, Turn};
 use crate::{
     cache::Budget,
     config::{Consistency, Limits, Settings},
-    fill::{Loader, Tiler},
+    control::Pool,
+    fill::{Loader, Tiler, leases::Leases},
     telemetry::declare_metrics,
     upstream::Node,
 };
@@ -46,22 +49,36 @@ declare_metrics! {
 pub struct Services {
     pub node: Node,
     pub limits: Limits,
-    loader: Loader,
     tiler: Arc<Tiler>,
+    loader: Arc<Loader>,
+    /// `None` if no key is a cache key.
+    leases: Option<Arc<Leases>>,
     consistency: Consistency,
 }
 
 impl Services {
-    pub fn start(settings: &Settings) -> Arc<Self> {
+    pub fn start(settings: &Settings) -> Result<Arc<Self>, redis::RedisError> {
         LazyLock::force(&METRICS);
         let budget = Budget::new(settings.l1.size);
         let node = Node::open(settings, Arc::clone(&budget));
-        Arc::new(Self {
+        let loader = Arc::new(Loader { rules: settings.rules.clone(), l1_ttl: settings.l1.ttl });
+        Ok(Arc::new(Self {
             tiler: Tiler::new(settings, budget, node.housekeeping().cloned()),
             node,
             limits: settings.limits.clone(),
-            loader: Loader { rules: settings.rules.clone(), l1_ttl: settings.l1.ttl },
+            leases: Leases::new(settings, Arc::clone(&loader), Pool::new(&settings.upstream)?)?,
+            loader,
             consistency: settings.consistency,
-        })
+        }))
+    }
+
+    /// The upkeep of every part. Runs for as long as the sidecar does.
+    pub async fn tidy(&self) {
+        let leases = async {
+            if let Some(leases) = &self.leases {
+                leases.tidy().await;
+            }
+        };
+        tokio::join!(self.node.tidy(), leases);
     }
 }

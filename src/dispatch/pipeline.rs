@@ -19,7 +19,10 @@ use super::{
 use crate::{
     cache::{KeyHash, Loaded, Position},
     clock::Time,
-    fill::Source,
+    fill::{
+        Source,
+        leases::{Holder, Reading},
+    },
     resp::{Frame, Output, Protocol, Shape, downgrade, downgrade_into, write},
     telemetry,
     upstream::{LinkError, Node, ReplyReceiver, User},
@@ -30,6 +33,7 @@ use crate::{
 const WINDOW_BYTES: usize = 2 * 1024 * 1024;
 const FIRST_WINDOW: usize = 32;
 const MAX_WINDOW: usize = 2048;
+const PATIENT_WINDOW: usize = 16 * 1024;
 const KEPT_STEPS: usize = 32;
 
 pub enum Step {
@@ -38,10 +42,31 @@ pub enum Step {
     CatchUp(oneshot::Receiver<()>),
     Forward(ReplyReceiver, Finish),
     Tentative(Box<Tentative>),
+    /// A read of cache keys, whose reply leases may change or hold up.
+    Leased(Box<Leased>),
+    Waiting(Pin<Box<dyn Future<Output = Bytes> + Send>>, Followers),
+}
+
+pub struct Leased {
+    read: Step,
+    reply: Output,
+    reading: Box<Reading>,
+}
+
+/// What becomes of the requests behind a step that waits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Followers {
+    /// They run, and so end the wait.
+    Release,
+    /// They run while it goes on, however many they are: one may be the fill.
+    RunAhead,
+    /// They end the wait, but its read has yet to be sent.
+    StayBehind,
 }
 
 /// What to do with Redis's reply before the client gets it.
 pub enum Finish {
+    Verbatim,
     Convert(Shape),
     /// Each item follows the rules of its own command.
     Exec(Vec<Shape>),
@@ -76,6 +101,9 @@ pub struct Pipeline {
     /// How many steps are tentative, and the earliest request that may have to run again.
     tentative: usize,
     tentative_from: Offset,
+    /// How many steps let their followers run ahead, and whether one keeps them behind.
+    patient: usize,
+    blocked: bool,
     /// Where on the link the last step stands.
     pub frontier: Position,
     /// Reads before this offset must each be sent, and nothing is tentative.
@@ -92,6 +120,8 @@ impl Default for Pipeline {
         Self {
             steps,
             window: FIRST_WINDOW,
+            patient: 0,
+            blocked: false,
             tentative,
             tentative_from,
             frontier,
@@ -111,7 +141,34 @@ impl Pipeline {
     /// How many more steps it takes for now.
     #[inline]
     pub fn room(&self) -> usize {
-        self.window.saturating_sub(self.steps.len())
+        let window = match (self.blocked, self.patient) {
+            (false, 0) => self.window,
+            (false, _) => PATIENT_WINDOW,
+            (true, _) => 0,
+        };
+        window.saturating_sub(self.steps.len())
+    }
+
+    /// A tentative read behind a step that keeps waiting would hold up the fill behind it.
+    pub fn allows_tentative(&self) -> bool {
+        self.patient == 0
+    }
+
+    /// Puts the last step, a read, under its keys' leases.
+    pub fn lease_last(&mut self, reading: Box<Reading>) {
+        self.patient += usize::from(reading.keeps_waiting());
+        let leased =
+            self.steps.pop_back().map(|read| Leased { read, reply: Output::default(), reading });
+        self.steps.extend(leased.map(|leased| Step::Leased(Box::new(leased))));
+    }
+
+    /// Adds a read that is sent only when its turn has come and it has the lock.
+    pub fn push_locked(&mut self, reading: Box<Reading>) {
+        let followers =
+            if reading.keeps_waiting() { Followers::RunAhead } else { Followers::StayBehind };
+        self.patient += usize::from(followers == Followers::RunAhead);
+        self.blocked = followers == Followers::StayBehind;
+        self.steps.push_back(Step::Waiting(Box::pin(reading.read_under_lock()), followers));
     }
 
     /// The offset from which the client's bytes must be kept.
@@ -142,16 +199,37 @@ impl Pipeline {
 
     /// Writes out the replies whose turn has come.
     pub fn collect(&mut self, cx: &mut Context<'_>, turn: &mut Collecting<'_>) {
-        while let Some(step) = self.steps.front_mut() {
+        loop {
+            let has_followers = self.steps.len() > 1;
+            let Some(step) = self.steps.front_mut() else { break };
+            if let (Step::Waiting(..), Some(holder)) = (&*step, turn.holder) {
+                holder.set_followed(has_followers || turn.input.has_more());
+            }
             let written = turn.output.len();
             let Poll::Ready(stands) = step.poll(cx, turn) else { return };
-            if let Some(Step::Tentative(read)) = self.steps.pop_front() {
-                if !stands {
+            let mut finished = self.steps.pop_front();
+            if let Some(Step::Leased(leased)) = finished {
+                let Leased { read, reply, reading } = *leased;
+                let followers =
+                    if reading.keeps_waiting() { Followers::RunAhead } else { Followers::Release };
+                self.steps.push_front(Step::Waiting(
+                    Box::pin(reading.resolve(reply.into_bytes())),
+                    followers,
+                ));
+                finished = Some(read);
+            }
+            match finished {
+                Some(Step::Tentative(read)) if !stands => {
                     return self.run_again(read.offset, turn.input);
                 }
-                self.hits += read.hits;
-                self.tentative -= 1;
-                self.tentative_from = read.offset;
+                Some(Step::Tentative(read)) => {
+                    self.hits += read.hits;
+                    self.tentative -= 1;
+                    self.tentative_from = read.offset;
+                }
+                Some(Step::Waiting(_, Followers::RunAhead)) => self.patient -= 1,
+                Some(Step::Waiting(_, Followers::StayBehind)) => self.blocked = false,
+                _ => {}
             }
             let fitting = WINDOW_BYTES / (turn.output.len() - written).max(1);
             self.window = (self.window + 3).min(fitting).clamp(2, MAX_WINDOW);
@@ -163,7 +241,8 @@ impl Pipeline {
     /// The reads after a stale one run again too, or they could be older than it.
     fn run_again(&mut self, offset: Offset, input: &mut Input) {
         self.steps.clear();
-        (self.tentative, self.frontier, self.caught_up_until) = (0, 0, 0);
+        (self.tentative, self.frontier, self.caught_up_until, self.patient, self.blocked) =
+            Default::default();
         self.exact_until = input.offset();
         input.rewind(offset);
     }
@@ -173,6 +252,7 @@ impl Pipeline {
 pub struct Collecting<'a> {
     pub client: &'a mut Client,
     pub node: &'a Node,
+    pub holder: Option<&'a Holder>,
     pub input: &'a mut Input,
     pub output: &'a mut Output,
     pub now: Time,
@@ -186,6 +266,13 @@ impl Step {
             Self::CatchUp(caught_up) => drop(ready!(Pin::new(caught_up).poll(cx))),
             Self::Forward(reply, finish) => finish.write(ready!(poll_reply(reply, cx)), turn),
             Self::Tentative(read) => return read.poll(cx, turn),
+            Self::Leased(leased) => {
+                std::mem::swap(turn.output, &mut leased.reply);
+                let stands = leased.read.poll(cx, turn);
+                std::mem::swap(turn.output, &mut leased.reply);
+                return stands;
+            }
+            Self::Waiting(reply, _) => turn.output.push_shared(&ready!(reply.as_mut().poll(cx))),
         }
         Poll::Ready(true)
     }
@@ -201,6 +288,7 @@ impl Finish {
     fn write(&mut self, reply: Result<Bytes, LinkError>, turn: &mut Collecting<'_>) {
         let (output, protocol) = (&mut *turn.output, turn.client.profile.protocol);
         match (self, reply) {
+            (Self::Verbatim, Ok(replies)) => output.push_shared(&replies),
             (Self::Convert(shape), Ok(reply)) => {
                 output.push_shared(&downgrade(reply, *shape, protocol))
             }

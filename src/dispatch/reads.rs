@@ -13,10 +13,13 @@ use super::{
 use crate::{
     cache::Body,
     clock::Time,
-    command::{Kind, Reading, lookup},
+    command::{Kind, Probe, Reading, lookup},
     config::Consistency,
-    fill::{Answer, Loader, Read, Source},
-    resp::{Output, RequestLimits, RequestScanner, write},
+    fill::{
+        Answer, Loader, Read, Source,
+        leases::{self, Holder},
+    },
+    resp::{Output, Request, RequestLimits, RequestScanner, write},
     upstream::{Link, Refusal},
 };
 
@@ -27,6 +30,8 @@ const USUAL_WAIT: Duration = Duration::from_millis(50);
 pub struct Reader<'a> {
     pub services: &'a Services,
     pub link: &'a Arc<Link>,
+    /// Set if its misses on cache keys take leases.
+    pub holder: Option<&'a Arc<Holder>>,
     pub pipeline: &'a mut Pipeline,
     /// How far the client's bytes have been searched for writes.
     pub searched_until: &'a mut Offset,
@@ -48,17 +53,24 @@ impl Reader<'_> {
         incoming: &Incoming<'_>,
         output: &mut Output,
     ) -> Result<(), Refusal> {
+        if let Some(holder) = self.holder
+            && read.command.probe(&read.request).is_none_or(|probe| probe == Probe::Existence)
+        {
+            holder.leases().note_presence_asked(read, self.now);
+        }
         if !self.link.is_trusted(self.now) {
-            return Loader::forward(self.link, read).map(|answer| self.push_own(read, answer));
+            let places: Vec<_> = read.slots().map(|(place, _)| place).collect();
+            return self.miss(read, &places, |reader| {
+                Loader::forward(reader.link, read).map(|answer| reader.push_own(read, answer))
+            });
         }
         if self.must_catch_up(incoming) {
             let mut sender = self.link.sender_in_any_db().map_err(Refusal::Failed)?;
             self.pipeline.push(Step::CatchUp(sender.catch_up()), sender.position() + 1);
             self.pipeline.caught_up_until = incoming.offset + incoming.bytes.len() as Offset;
         }
-        let (mut found, missed) = self.look_up(read, incoming.offset);
-        let is_hit = missed.is_empty();
-        if is_hit
+        let (found, missed) = self.look_up(read, incoming.offset);
+        if missed.is_empty()
             && self.pipeline.is_empty()
             && self.link.l1.unchanged(&found.keys, found.from, found.to)
         {
@@ -66,6 +78,41 @@ impl Reader<'_> {
             self.pipeline.hits += found.hits;
             return Ok(());
         }
+        self.miss(read, &missed, |reader| reader.queue(read, incoming, found, &missed))
+    }
+
+    /// Has `queue` add the read's step, under the leases of any cache keys at `missed`.
+    fn miss(
+        &mut self,
+        read: &Read<'_>,
+        missed: &[usize],
+        queue: impl FnOnce(&mut Self) -> Result<(), Refusal>,
+    ) -> Result<(), Refusal> {
+        match self.holder.and_then(|holder| leases::Reading::new(holder, self.link, read, missed)) {
+            None => queue(self)?,
+            Some(reading) if reading.locks_the_read() => {
+                drop(self.link.sender(read.tag.db())?);
+                METRICS.misses.increment(1);
+                self.pipeline.push_locked(reading);
+            }
+            Some(mut reading) => {
+                queue(self)?;
+                reading.claim_with_the_read(self.now);
+                self.pipeline.lease_last(reading);
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the step for a read that cannot be answered at once.
+    fn queue(
+        &mut self,
+        read: &Read<'_>,
+        incoming: &Incoming<'_>,
+        mut found: Tentative,
+        missed: &[usize],
+    ) -> Result<(), Refusal> {
+        let is_hit = missed.is_empty();
         if self.must_be_exact(incoming) {
             let answer = match is_hit {
                 true => Loader::forward(self.link, read)?,
@@ -76,7 +123,7 @@ impl Reader<'_> {
         }
         if !is_hit {
             let itemised = found.hits > 0;
-            let answer = if itemised { self.fetch_only(read, &missed)? } else { self.fetch(read)? };
+            let answer = if itemised { self.fetch_only(read, missed)? } else { self.fetch(read)? };
             let joined = matches!(answer.source, Source::Joined(_));
             if !joined && !itemised {
                 self.push_own(read, answer);
@@ -156,7 +203,7 @@ impl Reader<'_> {
                 room > 0
             });
         }
-        incoming.offset < self.pipeline.exact_until
+        incoming.offset < self.pipeline.exact_until || !self.pipeline.allows_tentative()
     }
 
     fn fetch(&self, read: &Read<'_>) -> Result<Answer, Refusal> {
@@ -169,12 +216,9 @@ impl Reader<'_> {
     /// Fetches the same read for the keys at `places` alone.
     fn fetch_only(&self, read: &Read<'_>, places: &[usize]) -> Result<Answer, Refusal> {
         let args: Vec<_> = [0].iter().chain(places).map(|&place| read.request.arg(place)).collect();
-        let mut answer = None;
-        RequestScanner::for_each(&write::encoded(&args), RequestLimits::NONE, |request, _| {
-            answer = Some(self.fetch(&Read { request: *request, ..*read }));
-            false
-        });
-        answer.unwrap_or_else(|| self.fetch(read))
+        let fetch = |request: &Request<'_>| self.fetch(&Read { request: *request, ..*read });
+        RequestScanner::with_first(&write::encoded(&args), fetch)
+            .unwrap_or_else(|| self.fetch(read))
     }
 
     fn push_own(&mut self, read: &Read<'_>, answer: Answer) {

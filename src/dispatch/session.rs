@@ -17,6 +17,7 @@ use super::{
     geo::{GeoRequest, GeoState, Progress},
     hits::Run,
     input::{Incoming, Offset},
+    leasing::Leasing,
     pinning,
     pipeline::{Collecting, Pipeline, info_reply},
     reads::Reader,
@@ -43,6 +44,7 @@ pub(super) enum Outcome {
     Close(Bytes),
     // The rest prepare for the request, which is then routed again.
     TryAgain,
+    Prepared,
     Vetted,
     Geo(Progress),
     Admitted(Arc<User>),
@@ -82,16 +84,17 @@ pub(super) enum Start {
 }
 
 pub struct Session {
-    services: Arc<Services>,
-    client: Client,
-    pipeline: Pipeline,
-    conversation: Option<Box<Conversation>>,
+    pub(super) services: Arc<Services>,
+    pub(super) client: Client,
+    pub(super) pipeline: Pipeline,
+    pub(super) conversation: Option<Box<Conversation>>,
     /// With the length of its request.
     task: Option<(Task, usize)>,
     searched_until: Offset,
     vetted: Option<Offset>,
     geo: GeoState,
-    wrote: bool,
+    pub(super) wrote: bool,
+    pub(super) leasing: Option<Box<Leasing>>,
     closing: bool,
 }
 
@@ -100,6 +103,7 @@ impl Session {
         let (client, pipeline, conversation, task, searched_until, vetted, wrote, closing) =
             Default::default();
         Self {
+            leasing: services.leases.as_ref().map(Leasing::new),
             services,
             client,
             pipeline,
@@ -174,6 +178,7 @@ impl Session {
         let turn = &mut Collecting {
             client: &mut self.client,
             node: &self.services.node,
+            holder: self.leasing.as_ref().map(|leasing| &*leasing.holder),
             input,
             output,
             now,
@@ -219,6 +224,9 @@ impl Session {
                 return Some(reply);
             }
             Outcome::TryAgain => {}
+            Outcome::Prepared => {
+                self.leasing.iter_mut().for_each(|leasing| leasing.prepared = Some(offset))
+            }
             Outcome::Vetted => self.vetted = Some(offset),
             Outcome::Geo(progress) => self.geo.advance(progress),
             Outcome::Admitted(user) => self.client.user = Some(user),
@@ -310,13 +318,13 @@ impl Session {
     }
 
     /// Whether every earlier request has been answered.
-    fn is_quiet(&self) -> bool {
+    pub(super) fn is_quiet(&self) -> bool {
         self.pipeline.is_empty()
             && !self.conversation.as_ref().is_some_and(|conversation| conversation.owes_replies())
     }
 
     #[inline]
-    fn request_limits(&self, pin: Pin) -> RequestLimits {
+    pub(super) fn request_limits(&self, pin: Pin) -> RequestLimits {
         let authenticated = self.client.user.is_some() || pin == Pin::Captive;
         RequestLimits { argument_size: self.services.limits.argument_size, authenticated }
     }
@@ -354,6 +362,12 @@ impl Session {
                 vetted: self.vetted == Some(incoming.offset),
             },
         );
+        if self.leasing.is_some()
+            && !matches!(route, Route::Read(_))
+            && let Some(start) = self.start_cache_write(route, kind, pin, incoming, output)
+        {
+            return start;
+        }
         if (command.geo.is_some() || self.geo.has_announced())
             && let Some(start) = self.start_geo(command, route, incoming, output, now)
         {
@@ -366,7 +380,11 @@ impl Session {
                 if let Some(read) = Read::new(*request, command, reading, protocol, db) =>
             {
                 let (pipeline, searched_until) = (&mut self.pipeline, &mut self.searched_until);
+                let may_fill = self.conversation.as_ref().is_none_or(|one| one.may_fill());
+                let holder =
+                    self.leasing.as_ref().filter(|_| may_fill).map(|leasing| &leasing.holder);
                 Reader {
+                    holder,
                     services: &self.services,
                     link: user.link(),
                     pipeline,
@@ -415,7 +433,7 @@ impl Session {
 
     /// Answers each of the `refused` requests. A transaction fails whole, or its end could run alone.
     #[cold]
-    fn on_refusal(
+    pub(super) fn on_refusal(
         &mut self,
         refusal: Refusal,
         kind: Kind,

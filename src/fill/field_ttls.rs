@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::{
     Read,
-    load::{Expiries, Load, expiry},
+    load::{Expiries, Load, MISSING, expiry},
 };
 use crate::{
     cache::Loaded,
@@ -15,8 +15,6 @@ use crate::{
     resp::{Frame, write},
     upstream::Link,
 };
-
-const MISSING_FIELD: i64 = -2;
 
 /// Which fields' TTLs a load must ask for, if any.
 #[derive(Clone, Copy, Debug)]
@@ -100,7 +98,7 @@ fn commit(load: &Load, reply: &Bytes, mut expiries: Expiries, ttls: Frame<'_>, a
         expiries[0] = None;
     }
     for ttl in ttls.items() {
-        let gone = after_read && ttl.integer() == Some(MISSING_FIELD);
+        let gone = after_read && ttl.integer() == Some(MISSING);
         expiries[0] = expiries[0].min(expiry(ttl, load.sent()).filter(|_| !gone));
     }
     load.commit(reply, &expiries);

@@ -14,13 +14,15 @@ use crate::{
     cache::{Fetched, Interest, KeyHash, Loaded, Position, Slot, Ticket},
     clock::Time,
     command::Reading,
-    config::Rules,
+    config::{CacheSettings, Rules},
     resp::{Frame, Protocol, Shape, downgrade, write},
     upstream::{Link, LinkError, Refusal, Replies, ReplyReceiver},
 };
 
 /// Lifetimes are shortened by up to this share, so that entries loaded together expire apart.
 const TTL_SPREAD: f64 = 0.2;
+/// The TTL of a key or field that does not exist.
+pub(super) const MISSING: i64 = -2;
 pub(super) const TRACK_NEXT: &[u8] = b"*3\r\n$6\r\nCLIENT\r\n$7\r\nCACHING\r\n$3\r\nYES\r\n";
 
 /// Where a missed read's reply will come from, in RESP3.
@@ -48,6 +50,8 @@ struct Key {
     name: Range<usize>,
     interest: Interest,
     l1_ttl: Duration,
+    /// For a cache key: how long before it expires it may be refreshed.
+    longest_lead: Option<Duration>,
 }
 
 pub(super) struct Load {
@@ -140,6 +144,9 @@ impl Loader {
                 name: read.request.range(place),
                 interest: if allowed { link.l1.interest(&slot, now) } else { Interest::None },
                 l1_ttl: rule.and_then(|rule| rule.l1_ttl).unwrap_or(self.l1_ttl),
+                longest_lead: rule
+                    .and_then(|rule| rule.cache.as_ref())
+                    .map(CacheSettings::longest_lead),
             }
         };
         let mut keys: SmallVec<[Key; 1]> = read.slots().map(plan_key).collect();
@@ -156,7 +163,7 @@ pub(super) type Expiries = SmallVec<[Option<Time>; 1]>;
 
 impl Load {
     fn on_replies(
-        self,
+        mut self,
         replies: Result<Replies, LinkError>,
         field_ttls: FieldTtls,
         reader: oneshot::Sender<Result<Bytes, LinkError>>,
@@ -170,16 +177,20 @@ impl Load {
         };
         let Some((reply, probes)) = replies.split_last() else { return };
         let mut probes = probes.iter().map(|probe| Frame(probe));
-        let expiry_of = |key: &Key| {
-            let mut last = None;
-            let mut granted = true;
-            for probe in probes.by_ref().take(key.interest as usize) {
+        let mut expiries = Expiries::new();
+        for index in 0..self.keys.len() {
+            let (mut ttl, mut granted) = (None, true);
+            for probe in probes.by_ref().take(self.keys[index].interest as usize) {
                 granted &= self.is_granted(probe, reply);
-                last = Some(probe);
+                ttl = Some(probe);
             }
-            expiry(last.filter(|_| granted)?, self.sent)
-        };
-        let expiries = self.keys.iter().map(expiry_of).collect();
+            expiries.push(ttl.filter(|_| granted).and_then(|ttl| expiry(ttl, self.sent)));
+            // Each miss on a cache key must be seen, to be given a lease or made to wait.
+            let key = &mut self.keys[index];
+            if key.longest_lead.is_some() && ttl.and_then(Frame::integer) == Some(MISSING) {
+                key.interest = Interest::Share;
+            }
+        }
         // L1 first: the reader's next request must find the reply there.
         field_ttls.finish(self, probes.next(), reply, expiries);
         drop(reader.send(Ok(reply.clone())));
@@ -221,15 +232,21 @@ impl Load {
             let fits = self.link.l1.can_hold(key.name.len() + self.arguments_len + body.len());
             let body = if self.per_key || index == 0 { body } else { Bytes::new() };
             let l1_expiry = self.sent + key.l1_ttl.mul_f64(1.0 - fastrand::f64() * TTL_SPREAD);
-            (is_value && fits && key.interest == Interest::Keep)
-                .then(|| (downgrade(body, self.shape, self.protocol), expires.min(l1_expiry)))
+            let lead = key.longest_lead.unwrap_or_default().min(expires.since(self.sent) / 3);
+            let expires = Time(expires.0 - lead.as_millis() as u64);
+            let early = !lead.is_zero() && expires <= l1_expiry;
+            (is_value && fits && key.interest == Interest::Keep).then(|| {
+                (downgrade(body, self.shape, self.protocol), expires.min(l1_expiry), early)
+            })
         };
         let bodies: SmallVec<[_; 1]> =
             self.keys.iter().enumerate().map(|(index, key)| body_of(index, key)).collect();
         // Notes without their reply could vouch for an older one.
         let spoiled = !self.per_key && bodies.iter().any(Option::is_none);
         let fetched = self.keys.iter().zip(&bodies).map(|(key, body)| match body {
-            Some((body, expires)) if !spoiled => Fetched::Reply { body, expires: *expires },
+            &Some((ref body, expires, early)) if !spoiled => {
+                Fetched::Reply { body, expires, early }
+            }
             // An error says nothing about the key's other reads.
             _ if key.interest == Interest::Keep && is_value => Fetched::Unfit,
             _ => Fetched::Nothing,

@@ -1,6 +1,7 @@
 //! The miss path: the only code that brings replies into L1.
 
 mod field_ttls;
+pub mod leases;
 mod load;
 mod read;
 mod tiles;

@@ -73,6 +73,14 @@ impl Output {
         }
     }
 
+    pub fn into_bytes(mut self) -> Bytes {
+        self.seal_tail();
+        match self.chunks.make_contiguous() {
+            [only] => std::mem::take(only),
+            chunks => chunks.concat().into(),
+        }
+    }
+
     fn seal_tail(&mut self) {
         let unwritten = &self.tail[self.tail_written..];
         if !unwritten.is_empty() {

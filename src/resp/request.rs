@@ -194,6 +194,14 @@ impl RequestScanner {
         Ok(Scan::Request(Request { raw: &input[..at], spans: &self.spans, wire_len: at }))
     }
 
+    /// Lends `use_it` the first request in bytes that the sidecar wrote or has scanned before.
+    pub fn with_first<T>(input: &[u8], use_it: impl FnOnce(&Request<'_>) -> T) -> Option<T> {
+        match Self::default().scan(input, RequestLimits::NONE) {
+            Ok(Scan::Request(request)) => Some(use_it(&request)),
+            _ => None,
+        }
+    }
+
     /// Shows `visit` each whole request that starts `input`, and where it ends, while it says so.
     pub fn for_each(
         mut input: &[u8],
@@ -330,11 +338,7 @@ fn number_line(
 impl Request<'_> {
     /// Runs `check` on the request that the inline command `line` makes.
     pub fn with_inline<T>(line: &str, check: impl FnOnce(&Request<'_>) -> T) -> T {
-        let line = format!("{line}\n");
-        match RequestScanner::default().scan(line.as_bytes(), tests::LIMITS) {
-            Ok(Scan::Request(request)) => check(&request),
-            other => panic!("{line:?} is no request: {other:?}"),
-        }
+        RequestScanner::with_first(format!("{line}\n").as_bytes(), check).unwrap()
     }
 }
 
@@ -342,7 +346,7 @@ impl Request<'_> {
 mod tests {
     use super::*;
 
-    pub const LIMITS: RequestLimits = RequestLimits { argument_size: 1 << 20, authenticated: true };
+    const LIMITS: RequestLimits = RequestLimits { argument_size: 1 << 20, authenticated: true };
 
     #[test]
     fn a_request_split_at_every_byte_gives_the_same_arguments() {

@@ -39,6 +39,9 @@ pub struct Link {
     pub has_field_ttls: AtomicBool,
     /// For the warning that this user's reads cannot be kept.
     pub rights_log: Throttle,
+    /// Likewise, that its fills cannot be checked.
+    pub marks_log: Throttle,
+    pub(super) may_mark: Mutex<Option<bool>>,
     pub(super) purpose: Purpose,
     pub(super) endpoint: Arc<Endpoint>,
     pub(super) credentials: Option<Credentials>,
@@ -66,6 +69,8 @@ impl OwnedLink {
             l1,
             has_field_ttls: true.into(),
             rights_log: Throttle::default(),
+            marks_log: Throttle::default(),
+            may_mark: Mutex::default(),
             purpose,
             endpoint: Arc::clone(endpoint),
             credentials,
@@ -154,6 +159,22 @@ impl Link {
         answered.await.unwrap_or(Err(LinkError::Closed))
     }
 
+    /// Resolves once Redis has answered all that is queued now, or the link has failed.
+    pub async fn caught_up(&self) {
+        if let Ok(caught_up) = self.sender_in_any_db().map(|mut sender| sender.catch_up()) {
+            let _ = caught_up.await;
+        }
+    }
+
+    /// Whether its user may run the scripts that check leases' markers, if that is known.
+    pub fn may_mark(&self) -> Option<bool> {
+        *self.may_mark.lock()
+    }
+
+    pub fn set_may_mark(&self, may_mark: bool) {
+        *self.may_mark.lock() = Some(may_mark);
+    }
+
     pub fn is_db_proven(&self, db: u32) -> bool {
         self.queue.lock().proven_dbs.contains(&db)
     }
@@ -179,6 +200,7 @@ impl Link {
     /// Forgets all that Redis has said, because data or rights may have changed unannounced.
     pub(super) fn forget(&self) {
         self.queue.lock().proven_dbs.clear();
+        *self.may_mark.lock() = None;
         self.flush();
     }
 }

@@ -98,6 +98,12 @@ impl Sender<'_> {
         self.0.push(command, Pending::Discard);
     }
 
+    /// Likewise, encoded already.
+    pub fn send_encoded(&mut self, command: &[u8]) {
+        self.0.bytes.extend_from_slice(command);
+        self.0.expect(1, Pending::Discard);
+    }
+
     /// Sends the `count` commands that `encode` writes. The link's task calls `then` with their
     /// replies, so it runs even if the client that asked has gone.
     pub fn send_group(

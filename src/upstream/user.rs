@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 
-use super::{Link, LinkError, PinnedLink, Profile, link::OwnedLink};
+use super::{Link, LinkError, PinnedLink, Profile, Replies, link::OwnedLink};
 use crate::{
     clock::{AtomicTime, Time},
     config::Credentials,
@@ -42,10 +42,7 @@ impl User {
     /// Waits for a link that is still connecting, so that its first reads can use L1.
     pub async fn connected(&self) {
         if !self.link().is_trusted(Time::now()) {
-            let caught_up = self.link().sender_in_any_db().map(|mut sender| sender.catch_up());
-            if let Ok(caught_up) = caught_up {
-                let _ = caught_up.await;
-            }
+            self.link().caught_up().await;
         }
     }
 
@@ -57,6 +54,22 @@ impl User {
             Ok(link)
         };
         self.link().endpoint.in_time(pinning).await
+    }
+
+    /// Sends what is queued on the link, gives `count` replies, and takes the link back.
+    pub async fn exchange(&self, mut link: PinnedLink, count: usize) -> Result<Replies, LinkError> {
+        let mut replies = Replies::new();
+        for _ in 0..count {
+            replies.push(
+                self.link()
+                    .endpoint
+                    .in_time(link.wire.reply())
+                    .await
+                    .map_err(LinkError::in_flight)?,
+            );
+        }
+        self.unpin(link, Time::now());
+        Ok(replies)
     }
 
     /// Takes back a link that has no state but its profile.

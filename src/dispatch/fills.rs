@@ -1,0 +1,151 @@
+//! Writes to cache keys: fills are checked against their leases, and all others void them.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tokio::sync::oneshot;
+
+use super::{
+    METRICS, Services,
+    forward::{hold_for_invalidations, void_written},
+    input::Incoming,
+    pipeline::{Finish, Pipeline, Step},
+    route::MAX_SHARED_REQUEST,
+    session::{Outcome, Task},
+};
+use crate::{
+    command::{Kind, Store, lookup},
+    fill::leases::{Holder, Leases, Rewrite, Writes},
+    resp::{RequestLimits, RequestScanner},
+    upstream::{LinkError, Profile, Refusal, Replies, User},
+};
+
+/// The cache keys that `requests` write.
+pub fn writes_of(leases: &Leases, requests: &[u8]) -> Writes {
+    let mut writes = Writes::default();
+    RequestScanner::for_each(requests, RequestLimits::NONE, |request, _| {
+        writes.note(leases, request);
+        true
+    });
+    writes
+}
+
+/// The length of the commands, from this one on, that would make one fill: perhaps a delete, then
+/// a value in one or several parts, then its TTL.
+pub fn fill_length(incoming: &Incoming<'_>, limits: RequestLimits) -> usize {
+    let (key, mut length) = (incoming.request.arg(1), incoming.request.wire_len());
+    let mut previous = None;
+    RequestScanner::for_each(
+        &incoming.bytes[..incoming.bytes.len().min(MAX_SHARED_REQUEST)],
+        limits,
+        |request, end| {
+            let store = lookup(request).store(request).filter(|_| request.arg(1) == key);
+            let follows = match (previous, store) {
+                (_, None) | (Some(Store::Ttl), _) | (Some(_), Some(Store::Delete)) => false,
+                (None | Some(Store::Delete), _) | (_, Some(Store::Ttl)) => true,
+                (Some(previous), Some(store)) => previous.is_partial() && store.is_partial(),
+            };
+            (previous, length) = (store, if follows { end } else { length });
+            follows
+        },
+    );
+    length
+}
+
+/// What must happen before these writes can be sent, if anything: learning whether the user may
+/// handle markers, and voiding leases over the control pool for a write that cannot do it itself.
+pub fn preparation(
+    holder: &Arc<Holder>,
+    user: &Arc<User>,
+    db: u32,
+    writes: &Writes,
+    is_shared: bool,
+) -> Option<Task> {
+    let may_mark = user.link().may_mark();
+    if may_mark == Some(true) && is_shared {
+        return None;
+    }
+    let (leases, user, overwritten) =
+        (Arc::clone(holder.leases()), Arc::clone(user), writes.overwritten(holder, db));
+    if may_mark.is_some() && (overwritten.is_empty() || !leases.can_void()) {
+        return None;
+    }
+    Some(Box::pin(async move {
+        if !(leases.learn_rights(user.link()).await && is_shared || overwritten.is_empty()) {
+            leases.void(db, &overwritten).await;
+        }
+        Outcome::Prepared
+    }))
+}
+
+/// Sends `requests` on the shared link if they hold a fill, and tells whether they did. If not, the
+/// caller sends them; their leases have been voided.
+pub fn send(
+    holder: &Holder,
+    user: &User,
+    profile: &Profile,
+    writes: Writes,
+    requests: &[u8],
+    pipeline: &mut Pipeline,
+) -> Result<bool, Refusal> {
+    let link = user.link();
+    let mut sender = link.sender(profile.db)?;
+    let plan = writes.judge(holder, profile.db, link.may_mark() == Some(true));
+    if let Some(command) = plan.voiding_command() {
+        sender.send_encoded(&command);
+    }
+    if !plan.has_fills() {
+        return Ok(false);
+    }
+    let mut has_script = false;
+    RequestScanner::for_each(requests, RequestLimits::NONE, |request, _| {
+        let command = lookup(request);
+        let kind = command.kind_of(request);
+        void_written(link, (command, kind), request);
+        has_script |= kind == Kind::Script;
+        METRICS.forwarded.increment(1);
+        true
+    });
+    let rewrite = Rewrite::new(plan, requests, profile.protocol);
+    if rewrite.commands.is_empty() {
+        drop(sender);
+        pipeline.push(Step::Ready(rewrite.answer(Ok(&[]))), 0);
+        return Ok(true);
+    }
+    let (commands, (answer, answered)) = (rewrite.commands.clone(), oneshot::channel());
+    sender.send_group(
+        commands.len(),
+        |out| commands.iter().for_each(|command| out.extend_from_slice(command)),
+        move |replies| drop(answer.send(Ok(rewrite.answer(replies.as_deref())))),
+    );
+    if has_script {
+        hold_for_invalidations(&mut sender, pipeline);
+    }
+    pipeline.push(Step::Forward(answered, Finish::Verbatim), sender.position());
+    Ok(true)
+}
+
+/// A fill too large for the shared link goes over a pinned one.
+pub fn send_large(
+    services: &Arc<Services>,
+    holder: &Arc<Holder>,
+    user: &Arc<User>,
+    profile: &Profile,
+    writes: Writes,
+    request: &[u8],
+) -> Task {
+    let (services, holder, user) = (Arc::clone(services), Arc::clone(holder), Arc::clone(user));
+    let (profile, request) = (profile.clone(), Bytes::copy_from_slice(request));
+    Box::pin(async move {
+        let mut link = match user.pin(&profile).await {
+            Ok(link) => link,
+            Err(error) => return Outcome::failed(&error),
+        };
+        let plan = writes.judge(&holder, profile.db, user.link().may_mark() == Some(true));
+        let rewrite = Rewrite::new(plan, &request, profile.protocol);
+        rewrite.commands.iter().for_each(|command| link.wire.output.push_shared(command));
+        let replies: Result<Replies, LinkError> = user.exchange(link, rewrite.commands.len()).await;
+        services.node.peers().barrier(None).await;
+        Outcome::Reply(rewrite.answer(replies.as_deref()))
+    })
+}

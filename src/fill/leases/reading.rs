@@ -1,0 +1,367 @@
+//! A read of cache keys that L1 could not answer: who gets the miss, and who waits for the fill.
+
+use std::{
+    future::poll_fn,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use foldhash::HashSet;
+use tokio::{
+    task::JoinHandle,
+    time::{Instant, sleep_until, timeout_at},
+};
+
+use super::{
+    CacheRule, Claim, Holder, Leases,
+    claim::Purpose,
+    reread::{OwnedRead, Watch},
+    table::Handle,
+};
+use crate::{
+    cache::{KeyHash, Position},
+    clock::{AtomicTime, Time},
+    command::{self, Probe},
+    fill::Read,
+    resp::{Frame, write},
+    upstream::Link,
+};
+
+/// After so many reads in a row have found their value in Redis, the lock is tried only once a
+/// read has really missed. That costs such a miss a round trip, and spares Redis a script for each read.
+const EAGER_UNTIL: u32 = 256;
+/// However short a rule's wait, the lock gets this long to answer.
+const MIN_CLAIM_TIME: Duration = Duration::from_millis(500);
+const EXISTS_HOLDS_FOR: Duration = Duration::from_secs(2);
+
+/// When EXISTS was last asked of a key, or of one that shares its place. The read that follows
+/// may come on any connection, and must not get an early miss.
+pub struct ExistsTold(Box<[AtomicTime]>);
+
+impl Default for ExistsTold {
+    fn default() -> Self {
+        Self((0..8192).map(|_| AtomicTime::default()).collect())
+    }
+}
+
+impl ExistsTold {
+    fn until(&self, key: &[u8]) -> &AtomicTime {
+        &self.0[KeyHash::of(key).index_below(self.0.len())]
+    }
+}
+
+impl Leases {
+    /// For a read, such as EXISTS, that may tell a client that its keys are there.
+    pub fn note_presence_asked(&self, read: &Read<'_>, now: Time) {
+        for key in read.command.keys.of(&read.request).filter(|key| self.rule_for(key).is_some()) {
+            self.exists_told.until(key).set(now + EXISTS_HOLDS_FOR);
+        }
+    }
+}
+
+pub struct Reading {
+    holder: Arc<Holder>,
+    link: Arc<Link>,
+    read: OwnedRead,
+    probe: Probe,
+    /// What the reply, or a key's item in it, is for a missing key.
+    miss: Vec<u8>,
+    keys: Vec<Key>,
+    keeps_waiting: bool,
+    deadline: Instant,
+}
+
+struct Key {
+    name: Bytes,
+    /// Its place among the arguments.
+    place: usize,
+    rule: Arc<CacheRule>,
+    refill: Option<Handle>,
+    /// A claim that set off with the read.
+    early: Option<JoinHandle<Claim>>,
+    is_due: bool,
+}
+
+impl Reading {
+    /// For a read that lacks the keys at `places`. `None` if no lease applies.
+    pub fn new(
+        holder: &Arc<Holder>,
+        link: &Arc<Link>,
+        read: &Read<'_>,
+        places: &[usize],
+    ) -> Option<Box<Self>> {
+        let mut seen = HashSet::default();
+        let cache_key = |&place: &usize| {
+            let name = read.request.arg(place);
+            let rule = Arc::clone(holder.leases.rule_for(name)?);
+            let key = || Key {
+                name: Bytes::copy_from_slice(name),
+                place,
+                rule,
+                refill: None,
+                early: None,
+                is_due: false,
+            };
+            (places.len() == 1 || seen.insert(name)).then(key)
+        };
+        let keys: Vec<_> = places.iter().filter_map(cache_key).collect();
+        let wait = keys.iter().map(|key| key.rule.settings.wait).min()?;
+        let probe = read.command.probe(&read.request)?;
+        Some(Box::new(Self {
+            holder: Arc::clone(holder),
+            link: Arc::clone(link),
+            read: OwnedRead::new(read),
+            probe,
+            miss: probe.miss(read.protocol),
+            keeps_waiting: keys.iter().all(|key| key.rule.settings.keep_waiting),
+            keys,
+            deadline: Instant::now() + wait,
+        }))
+    }
+
+    /// Starts the claims that are likely to be needed, so that they share the read's round trip.
+    pub fn claim_with_the_read(&mut self, now: Time) {
+        for index in 0..self.keys.len() {
+            let key = &mut self.keys[index];
+            let may_miss_early = match self.probe {
+                Probe::Field => false,
+                Probe::Existence => true,
+                _ => now >= self.holder.leases.exists_told.until(&key.name).get(),
+            };
+            key.is_due = may_miss_early && self.link.l1.take_due(KeyHash::of(&key.name), now);
+            if key.is_due || key.rule.found_in_a_row.load(Relaxed) < EAGER_UNTIL {
+                let purpose = if key.is_due { Purpose::Refresh } else { Purpose::Fill };
+                self.keys[index].early = self.start_claim(index, purpose);
+            }
+        }
+    }
+
+    /// Whether commands behind it run while it waits.
+    pub fn keeps_waiting(&self) -> bool {
+        self.keeps_waiting
+    }
+
+    /// Whether its one key's rule wants the lock around the read itself.
+    pub fn locks_the_read(&self) -> bool {
+        self.read.reading != command::Reading::PerKey && self.keys[0].rule.settings.lock_reads
+    }
+
+    /// Does the read too, once it has the lock or has waited long enough for it.
+    pub async fn read_under_lock(mut self: Box<Self>) -> Bytes {
+        let (mut watch, mut held) = (None, None);
+        while let Some(claiming) = self.start_claim(0, Purpose::Read) {
+            match self.claim_in_time(claiming).await {
+                Claim::Lost { until } if !self.is_released() => {
+                    if let Some(watch) = watch.take()
+                        && !self.wait(watch, until).await
+                    {
+                        break;
+                    }
+                    if let Some(reply) = self.read.cached(&self.link) {
+                        return reply;
+                    }
+                    watch = Some(self.watch([0]));
+                    self.link.caught_up().await;
+                }
+                Claim::Lost { .. } | Claim::Present => break,
+                won => {
+                    held = Some(won);
+                    break;
+                }
+            }
+        }
+        let reply = self.reread(self.link.l1.position() + 1).await;
+        self.keys[0].early = held.map(|claim| tokio::spawn(async { claim }));
+        self.resolve(reply).await
+    }
+
+    /// Turns Redis's reply into the client's: the same, a miss given early, or a value waited for.
+    pub async fn resolve(mut self: Box<Self>, mut reply: Bytes) -> Bytes {
+        let (mut watch, mut has_waited, mut has_reread) = (None, false, false);
+        loop {
+            if Frame(&reply).is_error() {
+                return reply;
+            }
+            let missing = self.missing_in(&reply);
+            let claims = self.claim_all(&missing).await;
+            let won = claims.iter().any(|(_, claim)| matches!(claim, Claim::Won(_)));
+            let lost_until = |(index, claim): &(usize, Claim)| match claim {
+                Claim::Lost { until } if missing[*index] => Some((*index, *until)),
+                _ => None,
+            };
+            let lost: Vec<_> = claims.iter().filter_map(lost_until).collect();
+            let Some(lease_ends) = lost.iter().map(|(_, until)| *until).min().filter(|_| !won)
+            else {
+                // The value came between the read and the claim, or the key just lacks these fields.
+                let overtaken = !won && claims.iter().any(|(index, _)| missing[*index]);
+                if !overtaken || self.is_followed() || std::mem::replace(&mut has_reread, true) {
+                    return self.give(reply, claims, &missing);
+                }
+                reply = self.reread(self.link.l1.position() + 1).await;
+                continue;
+            };
+            let lost = lost.iter().map(|(index, _)| *index);
+            if let Some(stale) = self.stale_reply(lost.clone()).await {
+                return stale;
+            }
+            let is_hopeless = |index: usize| {
+                self.keys[index]
+                    .refill
+                    .as_ref()
+                    .is_none_or(|refill| !refill.ledger(Time::now()).is_worth_waiting_for())
+            };
+            if self.is_released() || lost.clone().all(is_hopeless) {
+                return self.give(reply, claims, &missing);
+            }
+            // Only a watch set before the read and the claim is sure to see what they did not.
+            if let Some(watch) = watch.take() {
+                let metrics = &self.keys[0].rule.metrics;
+                metrics.waits.increment(u64::from(!std::mem::replace(&mut has_waited, true)));
+                if !self.wait(watch, lease_ends).await {
+                    return self.give(reply, claims, &missing);
+                }
+            }
+            let next = self.watch(lost);
+            reply = self.reread(next.position).await;
+            watch = Some(next);
+        }
+    }
+
+    /// For each cache key, whether the reply shows it missing.
+    fn missing_in(&self, reply: &[u8]) -> Vec<bool> {
+        let items = self.read.items(reply);
+        let is_missing = |key: &Key| {
+            let missing = items.get(key.place - 1).is_some_and(|item| item.0 == self.miss);
+            let run = &key.rule.found_in_a_row;
+            run.store(if missing { 0 } else { run.load(Relaxed).saturating_add(1) }, Relaxed);
+            if !missing
+                && let Some(refill) = self.holder.leases.table.find(self.read.db(), &key.name)
+            {
+                refill.ledger(Time::now()).value_found();
+            }
+            missing
+        };
+        self.keys.iter().map(is_missing).collect()
+    }
+
+    fn start_claim(&mut self, index: usize, purpose: Purpose) -> Option<JoinHandle<Claim>> {
+        let (leases, key) = (Arc::clone(&self.holder.leases), &mut self.keys[index]);
+        let refill = key
+            .refill
+            .take()
+            .or_else(|| leases.table.enter(self.read.db(), &key.name, &key.rule))?;
+        let (refill, holder, link) =
+            (key.refill.insert(refill).clone(), self.holder.id, Arc::clone(&self.link));
+        // A task, so that it runs before the read's turn comes. A lease that nobody collects is released.
+        Some(tokio::spawn(async move {
+            tokio::join!(
+                Arc::clone(&leases).claim(refill, holder, purpose),
+                leases.learn_rights(&link)
+            )
+            .0
+        }))
+    }
+
+    async fn claim_all(&mut self, missing: &[bool]) -> Vec<(usize, Claim)> {
+        let mut claiming = Vec::new();
+        for (index, &missing) in missing.iter().enumerate() {
+            let is_due = std::mem::take(&mut self.keys[index].is_due);
+            let early = self.keys[index].early.take().filter(|_| missing || is_due);
+            let claim =
+                early.or_else(|| missing.then(|| self.start_claim(index, Purpose::Fill))?);
+            claiming.extend(claim.map(|claim| (index, claim)));
+        }
+        let mut claims = Vec::with_capacity(claiming.len());
+        for (index, claim) in claiming {
+            claims.push((index, self.claim_in_time(claim).await));
+        }
+        claims
+    }
+
+    async fn claim_in_time(&self, claiming: JoinHandle<Claim>) -> Claim {
+        let wait = self.keys[0].rule.settings.wait;
+        let claim = timeout_at(self.deadline + MIN_CLAIM_TIME.saturating_sub(wait), claiming).await;
+        claim.ok().and_then(Result::ok).unwrap_or(Claim::Lost { until: Time::NEVER })
+    }
+
+    /// Answers the client, and remembers each miss in the answer.
+    fn give(&self, reply: Bytes, claims: Vec<(usize, Claim)>, missing: &[bool]) -> Bytes {
+        let (now, mut early) = (Time::now(), HashSet::default());
+        for (index, claim) in claims {
+            let Key { refill: Some(refill), rule, place, .. } = &self.keys[index] else { continue };
+            let (with_lease, live_value) = match claim {
+                Claim::Won(grant) => (true, grant.hand_over()),
+                Claim::Lost { .. } if missing[index] => (false, None),
+                _ => continue,
+            };
+            if !missing[index] {
+                early.insert(place - 1);
+                rule.metrics.early_refreshes.increment(1);
+            }
+            rule.metrics.leases_won.increment(with_lease.into());
+            refill.ledger(now).give_miss(self.holder.id, now + rule.memory(), live_value);
+            self.holder.note_miss(refill, with_lease, now);
+        }
+        if early.is_empty() {
+            return reply;
+        }
+        let (items, mut missed) = (self.read.items(&reply), Vec::new());
+        if self.read.reading == command::Reading::PerKey {
+            write::header(&mut missed, b'*', items.len());
+        }
+        for (index, item) in items.iter().enumerate() {
+            missed.extend_from_slice(if early.contains(&index) { &self.miss } else { item.0 });
+        }
+        missed.into()
+    }
+
+    /// A read after a later command would break the connection's order.
+    fn is_followed(&self) -> bool {
+        !self.keeps_waiting && self.holder.is_followed()
+    }
+
+    fn is_released(&self) -> bool {
+        let timed_out = Instant::now() >= self.deadline;
+        timed_out
+            || self.is_followed()
+            || (!self.keeps_waiting && self.holder.holds_a_lease(Time::now()))
+    }
+
+    fn watch(&self, keys: impl IntoIterator<Item = usize>) -> Watch {
+        let refills = keys.into_iter().filter_map(|index| self.keys[index].refill.as_ref());
+        Watch::set(&self.link, refills)
+    }
+
+    /// Tells whether something has changed. Otherwise the wait is over.
+    async fn wait(&self, mut watch: Watch, lease_ends: Time) -> bool {
+        let lease_left = lease_ends.since(Time::now()).min(self.keys[0].rule.settings.lease);
+        tokio::select! {
+            biased;
+            () = self.holder.followed(), if !self.keeps_waiting => false,
+            () = poll_fn(|cx| watch.poll_change(cx)) => true,
+            () = tokio::time::sleep(lease_left + Duration::from_millis(1)) => true,
+            () = sleep_until(self.deadline) => {
+                self.keys[0].rule.metrics.wait_timeouts.increment(1);
+                false
+            }
+        }
+    }
+
+    async fn reread(&self, after: Position) -> Bytes {
+        self.read.fetch(&self.holder.leases.loader, &self.link, after).await
+    }
+
+    async fn stale_reply(&self, lost: impl Iterator<Item = usize>) -> Option<Bytes> {
+        let window =
+            |index: usize| Some((self.keys[index].place, self.keys[index].rule.settings.stale?));
+        let windows = lost.map(window).collect::<Option<Vec<_>>>()?;
+        // The other keys would be read again, and after a later command.
+        if self.read.reading == command::Reading::PerKey && self.is_followed() {
+            return None;
+        }
+        let reply = self.read.fetch_stale(&self.link, &windows).await?;
+        self.keys[0].rule.metrics.stale_served.increment(1);
+        Some(reply)
+    }
+}

@@ -1,0 +1,125 @@
+//! What leases ask of Redis, as commands and scripts.
+
+use std::{sync::LazyLock, time::Duration};
+
+use bytes::Bytes;
+use redis::{Script, ScriptInvocation};
+
+use super::names::Companion::{Lock, Marker, Stale};
+use crate::resp::{Frame, write};
+
+static CLAIM: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("claim.lua")));
+static VOID: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(
+        "if ARGV[1] ~= '0' then redis.call('SELECT', ARGV[1]) end
+         for _, name in ipairs(KEYS) do redis.call('DEL', name) end",
+    )
+});
+/// Setting a marker's TTL to what it was changes nothing, but Redis announces it.
+static WAKE: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(
+        "if ARGV[1] ~= '0' then redis.call('SELECT', ARGV[1]) end
+         redis.call('PEXPIRE', KEYS[1], math.max(redis.call('PTTL', KEYS[1]), 1))",
+    )
+});
+// These two run inside a client's transaction, where a missing script could not be loaded.
+const CHECK: &[u8] = include_bytes!("check.lua");
+const MAKE_ROOM: &[u8] = include_bytes!("make_room.lua");
+
+pub struct ClaimTerms {
+    /// Zero to leave the lock alone.
+    pub lease: Duration,
+    pub memory: Duration,
+    /// A key with less than this left to live counts as due for a refill.
+    pub due_within: Duration,
+    pub locks_always: bool,
+}
+
+/// Whether the key is missing, its generation, its value's digest, and the lock's ballot.
+pub type ClaimReply = (bool, String, String, String, i64);
+
+pub fn claim(db: u32, key: &[u8], token: &str, terms: &ClaimTerms) -> ScriptInvocation<'static> {
+    let mut script = CLAIM.key(key);
+    script.key(&Marker.of(key)[..]).key(&Lock { db }.of(key)[..]).arg(db).arg(token);
+    for duration in [terms.lease, terms.memory, terms.due_within] {
+        script.arg(duration.as_millis() as u64);
+    }
+    script.arg(u8::from(terms.locks_always));
+    script
+}
+
+pub fn wake_waiters(db: u32, key: &[u8]) -> ScriptInvocation<'static> {
+    let mut script = WAKE.key(&Marker.of(key)[..]);
+    script.arg(db);
+    script
+}
+
+/// The keys whose removal voids these keys' leases and their stale copies.
+pub fn voided_names(keys: &[Bytes]) -> impl Iterator<Item = Bytes> {
+    keys.iter().flat_map(|key| [Marker.of(key), Stale.of(key)])
+}
+
+pub fn void(db: u32, keys: &[Bytes]) -> ScriptInvocation<'static> {
+    let mut script = VOID.arg(db);
+    voided_names(keys).for_each(|name| _ = script.key(&name[..]));
+    script
+}
+
+pub struct Check<'a> {
+    pub generation: &'a str,
+    /// The share of its TTL that the key keeps.
+    pub ttl_share: f64,
+    pub stale: Option<Duration>,
+    /// For SET NX: a value that is not this one was there before, and stays.
+    pub only_value: Option<&'a [u8]>,
+}
+
+/// Follows a fill in its transaction, and answers 1 if it is kept.
+pub fn check(key: &[u8], check: &Check<'_>) -> Bytes {
+    let (marker, stale) = (Marker.of(key), Stale.of(key));
+    let (share, window) =
+        (check.ttl_share.to_string(), check.stale.unwrap_or_default().as_millis().to_string());
+    let mut command = vec![
+        b"EVAL",
+        CHECK,
+        b"3",
+        key,
+        &marker,
+        &stale,
+        check.generation.as_bytes(),
+        share.as_bytes(),
+        window.as_bytes(),
+    ];
+    command.extend(check.only_value);
+    write::encoded(&command)
+}
+
+pub fn make_room(key: &[u8], generation: &str, digest: &str) -> Bytes {
+    write::encoded(&[
+        b"EVAL",
+        MAKE_ROOM,
+        b"2",
+        key,
+        &Marker.of(key),
+        generation.as_bytes(),
+        digest.as_bytes(),
+    ])
+}
+
+/// A checked fill of a key that does not exist, to learn whether a user has the rights for one.
+pub fn trial() -> (Vec<u8>, usize) {
+    let check = check(
+        b"nearside:trial",
+        &Check { generation: "none", ttl_share: 1.0, stale: None, only_value: None },
+    );
+    ([write::encoded(&[b"MULTI"]), check, write::encoded(&[b"EXEC"])].concat(), 3)
+}
+
+/// An error from a full or busy server says nothing about rights.
+pub fn refusal_in_trial(replies: &[Bytes]) -> Option<String> {
+    let frames =
+        replies.iter().flat_map(|reply| [Frame(reply)].into_iter().chain(Frame(reply).items()));
+    let mut refusals =
+        frames.filter(|frame| frame.is_error_starting("NOPERM") || frame.is_error_starting("ERR"));
+    refusals.next().map(Frame::lossy_text)
+}
