@@ -1,5 +1,6 @@
 //! Tests of the built binary against real servers. `make setup` installs those.
 
+mod admission;
 mod clients;
 mod command_table;
 pub mod differential;
@@ -7,6 +8,7 @@ mod drop_in;
 mod geo;
 mod l1;
 mod leases;
+mod outage;
 mod promises;
 mod rig;
 mod settings;

@@ -98,7 +98,11 @@ impl Tickets {
     }
 
     pub fn issue(&mut self, hash: KeyHash, ticket: &Arc<Ticket>) {
-        self.by_key.entry(hash).or_default().push(Arc::clone(ticket));
+        let tickets = self.by_key.entry(hash).or_default();
+        // A read may name one key any number of times.
+        if !tickets.last().is_some_and(|last| Arc::ptr_eq(last, ticket)) {
+            tickets.push(Arc::clone(ticket));
+        }
     }
 
     /// The latest load of the same read that no write has voided.

@@ -70,12 +70,9 @@ impl Keys {
 
 fn streams_start(request: &Request<'_>) -> usize {
     let mut at = 1;
-    while let Some(word) = request.get(at) {
-        if word.eq_ignore_ascii_case(b"streams") {
-            break;
-        }
+    while at < request.count() && !request.is_word(at, "streams") {
         // A group or a consumer may itself be called "streams".
-        at += if word.eq_ignore_ascii_case(b"group") { 3 } else { 1 };
+        at += if request.is_word(at, "group") { 3 } else { 1 };
     }
     at + 1
 }

@@ -34,7 +34,8 @@ pub fn lookup(request: &Request<'_>) -> &'static Command {
 
 #[cold]
 fn subcommand(container: &[u8], name: &[u8]) -> &'static Command {
-    if container.len() > MAX_NAME {
+    // Redis may read a name only up to a NUL.
+    if container.len() > MAX_NAME || name.contains(&0) {
         return &UNKNOWN;
     }
     let row = |name: &[u8]| find(&[container, b"|", name].concat());

@@ -130,6 +130,13 @@ impl Command {
 }
 
 impl Kind {
+    /// Whether it changes what later commands on its connection mean.
+    #[inline]
+    pub fn sets_state(self) -> bool {
+        use Kind::*;
+        matches!(self, Select | Auth | Hello | Multi | Watch | Takeover | Monitor | Subscribe(_))
+    }
+
     /// Whether it may change the keys that the table names.
     pub fn writes(self) -> bool {
         matches!(self, Self::Write | Self::Script | Self::Blocking)

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     resp::{Frame, Request, write},
-    upstream::User,
+    upstream::{LinkError, User},
 };
 
 /// What a client that Redis does not let in gets.
@@ -34,11 +34,11 @@ pub fn admit(services: &Arc<Services>, stranger: Stranger) -> Task {
                 user.connected().await;
                 Outcome::Admitted(user)
             }
-            (Ok(false), Stranger::Asks(request)) => Outcome::Reply(
-                node.ask_as_stranger(&request).await.unwrap_or_else(|error| error.reply()),
-            ),
+            (Ok(false), Stranger::Asks(request)) => {
+                node.ask_as_stranger(&request).await.map_or_else(Outcome::Failed, Outcome::Reply)
+            }
             (Ok(false), Stranger::IsClosedWith(reply)) => Outcome::Close(reply),
-            (Err(error), Stranger::Asks(_)) => Outcome::Reply(error.reply()),
+            (Err(error), Stranger::Asks(_)) => Outcome::Failed(error),
             (Err(error), Stranger::IsClosedWith(_)) => Outcome::Close(error.reply()),
         }
     })
@@ -62,7 +62,7 @@ pub fn log_in(
         };
         let reply = match verdict {
             Ok(reply) if !Frame(&reply).is_error() => reply,
-            refusal => return Outcome::Reply(refusal.unwrap_or_else(|error| error.reply())),
+            refusal => return refusal.map_or_else(Outcome::Failed, Outcome::Reply),
         };
         if change.credentials.is_some() {
             node.user(change.credentials.clone()).connected().await;
@@ -90,9 +90,11 @@ pub fn prove_db(user: &Arc<User>, client: &Client, change: Option<Box<Change>>) 
     Box::pin(async move {
         let db = change.as_ref().and_then(|change| change.db).unwrap_or(profile.db);
         match (user.prove_db(db, &profile).await, change) {
-            (Err(error), _) => Outcome::failed(&error),
-            (Ok(()), Some(change)) => Outcome::Changed(change, Bytes::from_static(write::OK)),
-            (Ok(()), None) => Outcome::TryAgain,
+            (Err(error), _) => Outcome::Failed(error),
+            (Ok(Some(refusal)), Some(_)) => Outcome::Reply(refusal),
+            (Ok(Some(refusal)), None) => Outcome::Failed(LinkError::Refused(refusal)),
+            (Ok(None), Some(change)) => Outcome::Changed(change, Bytes::from_static(write::OK)),
+            (Ok(None), None) => Outcome::TryAgain,
         }
     })
 }

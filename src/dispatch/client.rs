@@ -32,7 +32,7 @@ impl Change {
     /// `None` for kinds that change none of this.
     pub fn asked_by(kind: Kind, request: &Request<'_>) -> Option<Box<Self>> {
         let arg = |index| Bytes::copy_from_slice(request.arg(index));
-        let is = |index, word: &str| request.arg(index).eq_ignore_ascii_case(word.as_bytes());
+        let is = |index, word: &str| request.is_word(index, word);
         let mut change = Self::default();
         match (kind, request.count()) {
             (Kind::Reset, _) => change.reset = true,

@@ -6,6 +6,7 @@ use std::{
     pin::Pin as StdPin,
     sync::Arc,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -30,6 +31,8 @@ const MAX_UNSENT: usize = 1024 * 1024;
 const MAX_AWAITED: usize = 16 * 1024;
 /// How much is read behind one barrier.
 const MAX_HELD: usize = 1024 * 1024;
+
+const KEEP_ALIVE_AFTER: Duration = Duration::from_millis(500);
 
 struct Awaited {
     kind: Kind,
@@ -60,8 +63,11 @@ pub struct Conversation {
     unannounced: bool,
     /// Keys under way to be written. Redis announces nearly every write, but not BITFIELD's padding.
     written: Vec<KeyHash>,
-    /// With how many of its replies are still to be dropped. Nothing was awaited ahead of it.
-    appendix: Option<(usize, Rewrite)>,
+    /// How many of the next replies are to the sidecar's own commands.
+    hidden: usize,
+    /// What was added to the transaction whose EXEC is answered after those.
+    appendix: Option<Rewrite>,
+    active_at: Time,
     /// Read, and waiting for the shared links to catch up.
     held: Vec<Bytes>,
     holds_replies: bool,
@@ -88,7 +94,9 @@ impl Conversation {
             half_closed: false,
             unannounced: false,
             written: Vec::new(),
+            hidden: 0,
             appendix: None,
+            active_at: Time::now(),
             held: Vec::new(),
             holds_replies: false,
             barrier: Barrier::default(),
@@ -112,6 +120,11 @@ impl Conversation {
 
     pub fn owes_replies(&self) -> bool {
         !self.awaited.is_empty() || self.holds_replies
+    }
+
+    /// A takeover or an exchange of the sidecar's own must wait until this is false.
+    pub fn hides_replies(&self) -> bool {
+        self.hidden > 0
     }
 
     pub fn is_subscribed(&self) -> bool {
@@ -169,17 +182,38 @@ impl Conversation {
         for command in &appendix.commands {
             self.link.wire.output.push(command);
         }
-        self.appendix = Some((appendix.commands.len(), appendix));
+        self.hidden += appendix.commands.len();
+        self.appendix = Some(appendix);
     }
 
     pub fn takes_writes(&self) -> bool {
         self.takes_writes
     }
 
-    /// Makes this the link for all the client's writes, and lends it out while it is idle.
-    pub fn take_writes(&mut self) -> &mut Wire {
+    /// Makes this the link for all the client's writes.
+    pub fn take_writes(&mut self) {
         (self.kept, self.takes_writes) = (true, true);
+    }
+
+    /// For an exchange of the sidecar's own, while no reply is owed.
+    pub fn idle_wire(&mut self) -> &mut Wire {
         &mut self.link.wire
+    }
+
+    /// The client is active elsewhere, so Redis's `timeout` must not close this link for being idle.
+    pub fn keep_alive(&mut self, cx: &mut Context<'_>, now: Time) {
+        if self.owes_replies()
+            || self.half_closed
+            || self.taken_over
+            || self.in_multi
+            || self.subscriptions.any()
+        {
+            self.active_at = now;
+        } else if now.since(self.active_at) >= KEEP_ALIVE_AFTER && self.leaves_state() {
+            self.link.wire.queue(&[b"HELLO"]);
+            let _ = self.link.wire.poll_flush(cx);
+            (self.active_at, self.hidden) = (now, self.hidden + 1);
+        }
     }
 
     pub fn unsent(&mut self) -> &mut Output {
@@ -267,13 +301,14 @@ impl Conversation {
             }
             while let Some(mut frame) = self.link.wire.next_frame()? {
                 bytes += frame.len();
-                match self.appendix.take_if(|_| !Frame(&frame).is_push()) {
-                    Some((0, appendix)) => frame = appendix.trim(frame),
-                    Some((hidden, appendix)) => {
-                        self.appendix = Some((hidden - 1, appendix));
+                if !Frame(&frame).is_push() {
+                    if self.hidden > 0 {
+                        self.hidden -= 1;
                         continue;
                     }
-                    None => {}
+                    if let Some(appendix) = self.appendix.take() {
+                        frame = appendix.trim(frame);
+                    }
                 }
                 self.note(Frame(&frame), client, node);
                 self.held.push(frame);
@@ -330,7 +365,7 @@ impl Conversation {
 
     /// Whether the client is done with the link.
     pub fn is_over(&self) -> bool {
-        !self.owes_replies() && !self.leaves_state() && self.held.is_empty()
+        !self.owes_replies() && !self.leaves_state() && self.held.is_empty() && self.hidden == 0
     }
 
     pub fn end(self, now: Time) {

@@ -139,7 +139,7 @@ pub fn send_large(
     Box::pin(async move {
         let mut link = match user.pin(&profile).await {
             Ok(link) => link,
-            Err(error) => return Outcome::failed(&error),
+            Err(error) => return Outcome::Failed(error),
         };
         let plan = writes.judge(&holder, profile.db, user.link().may_mark() == Some(true));
         let rewrite = Rewrite::new(plan, &request, profile.protocol);

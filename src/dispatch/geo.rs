@@ -11,7 +11,8 @@ use super::{
     input::{Incoming, Offset},
     pipeline::{Finish, Pipeline, Step},
     route::Route,
-    session::{Outcome, Start},
+    session::Outcome,
+    start::Start,
 };
 use crate::{
     cache::KeyHash,

@@ -7,7 +7,8 @@ use super::{
     forward::shareable_transaction,
     input::{Incoming, Offset},
     route::{MAX_SHARED_REQUEST, Pin, Route},
-    session::{Session, Start},
+    session::Session,
+    start::Start,
 };
 use crate::{
     command::Kind,

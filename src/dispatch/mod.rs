@@ -19,6 +19,7 @@ mod pipeline;
 mod reads;
 mod route;
 mod session;
+mod start;
 mod subscriptions;
 
 use std::sync::{Arc, LazyLock};

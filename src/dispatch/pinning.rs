@@ -18,7 +18,7 @@ pub fn pin(user: &Arc<User>, profile: &Profile) -> Task {
     Box::pin(async move {
         match user.pin(&profile).await {
             Ok(link) => Outcome::Pinned(Box::new(Conversation::new(link, user))),
-            Err(error) => Outcome::failed(&error),
+            Err(error) => Outcome::Failed(error),
         }
     })
 }
@@ -26,16 +26,20 @@ pub fn pin(user: &Arc<User>, profile: &Profile) -> Task {
 /// WAIT counts only its own connection's writes, and would falsely succeed on a link that made
 /// none. A write on that link now stands behind all of the client's earlier ones. From here on the
 /// client writes on that link, so this is needed once.
-pub fn fence(mut conversation: Box<Conversation>) -> Task {
+/// Before a takeover it is only a precaution, and is not `required`.
+pub fn fence(mut conversation: Box<Conversation>, required: bool) -> Task {
     Box::pin(async move {
-        match write_fence(conversation.take_writes()).await {
-            Ok(()) => Outcome::Fenced(conversation, None),
-            Err(LinkError::Refused(cause)) => {
+        match write_fence(conversation.idle_wire()).await {
+            Err(LinkError::Refused(cause)) if required => {
                 let cause = Frame(&cause).lossy_text();
                 let text = format!(
                     "cannot wait for earlier writes without writing the key {FENCE_KEY}: {cause}"
                 );
                 Outcome::Fenced(conversation, Some(write::refusal(text)))
+            }
+            Ok(()) | Err(LinkError::Refused(_)) => {
+                conversation.take_writes();
+                Outcome::Fenced(conversation, None)
             }
             Err(error) => Outcome::Close(error.reply()),
         }

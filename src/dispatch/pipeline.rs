@@ -32,7 +32,7 @@ use crate::{
 /// way are limited instead: to about this many bytes, judging by the sizes of its last ones.
 const WINDOW_BYTES: usize = 2 * 1024 * 1024;
 const FIRST_WINDOW: usize = 32;
-const MAX_WINDOW: usize = 2048;
+const MAX_WINDOW: usize = 512;
 const PATIENT_WINDOW: usize = 16 * 1024;
 const KEPT_STEPS: usize = 32;
 

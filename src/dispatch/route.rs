@@ -57,7 +57,9 @@ pub fn route(kind: Kind, size: usize, state: State) -> Route {
         {
             Route::Read(reading)
         }
-        (Wait, pin) if pin != Pin::Captive && state.admitted && state.wrote_elsewhere => {
+        (Wait | Takeover, pin)
+            if pin != Pin::Captive && state.admitted && state.wrote_elsewhere =>
+        {
             Route::Fence
         }
         // Only the gate can tell for sure that Redis has refused a password.

@@ -10,26 +10,21 @@ use bytes::Bytes;
 
 use super::{
     Input, METRICS, Services,
-    access::{self, Stranger},
     client::{Change, Client},
     conversation::Conversation,
-    forward::{asks_for_our_info, forward, forward_transaction, shareable_transaction},
-    geo::{GeoRequest, GeoState, Progress},
+    geo::{GeoState, Progress},
     hits::Run,
     input::{Incoming, Offset},
     leasing::Leasing,
-    pinning,
-    pipeline::{Collecting, Pipeline, info_reply},
-    reads::Reader,
-    route::{MAX_SHARED_REQUEST, Pin, Route, State, route},
+    pipeline::{Collecting, Pipeline},
+    route::Pin,
+    start::Start,
 };
 use crate::{
     clock::Time,
-    command::{Command, Kind, lookup},
     config::Consistency,
-    fill::Read,
-    resp::{Output, ProtocolError, RequestLimits, RequestScanner, Scan, write},
-    upstream::{Gate, LinkError, Refusal, User},
+    resp::{Output, RequestLimits, Scan, write},
+    upstream::{LinkError, User},
 };
 
 /// With this much unread, a client's requests stop being run. They are still read.
@@ -42,6 +37,8 @@ pub(super) enum Outcome {
     Reply(Bytes),
     Changed(Box<Change>, Bytes),
     Close(Bytes),
+    /// The sidecar could not put the request to Redis.
+    Failed(LinkError),
     // The rest prepare for the request, which is then routed again.
     TryAgain,
     Prepared,
@@ -51,13 +48,6 @@ pub(super) enum Outcome {
     Pinned(Box<Conversation>),
     /// With a refusal, that is the reply.
     Fenced(Box<Conversation>, Option<Bytes>),
-}
-
-impl Outcome {
-    /// A client whose credentials no longer open a link must connect anew.
-    pub fn failed(error: &LinkError) -> Self {
-        if error.is_denial() { Self::Close(error.reply()) } else { Self::Reply(error.reply()) }
-    }
 }
 
 /// Why [`Session::poll`] returned.
@@ -71,18 +61,6 @@ pub enum Turn {
     Close,
 }
 
-/// What came of trying to start a request.
-pub(super) enum Start {
-    /// It took so many of the client's bytes.
-    Took(usize),
-    /// Earlier requests must finish first.
-    Later,
-    Task(Task),
-    /// The pinned link expects it, and it is too large to copy.
-    HandOver,
-    Close(Bytes),
-}
-
 pub struct Session {
     pub(super) services: Arc<Services>,
     pub(super) client: Client,
@@ -90,9 +68,11 @@ pub struct Session {
     pub(super) conversation: Option<Box<Conversation>>,
     /// With the length of its request.
     task: Option<(Task, usize)>,
-    searched_until: Offset,
-    vetted: Option<Offset>,
-    geo: GeoState,
+    /// Whether later requests depend on what that request does to the connection.
+    pub(super) task_sets_state: bool,
+    pub(super) searched_until: Offset,
+    pub(super) vetted: Option<Offset>,
+    pub(super) geo: GeoState,
     pub(super) wrote: bool,
     pub(super) leasing: Option<Box<Leasing>>,
     closing: bool,
@@ -103,6 +83,7 @@ impl Session {
         let (client, pipeline, conversation, task, searched_until, vetted, wrote, closing) =
             Default::default();
         Self {
+            task_sets_state: false,
             leasing: services.leases.as_ref().map(Leasing::new),
             services,
             client,
@@ -130,6 +111,9 @@ impl Session {
             let must_collect = (self.task.is_some() && !had_task)
                 || (awaits_more && (input.offset(), self.pipeline.room()) != started_at);
             if !must_collect {
+                self.conversation
+                    .iter_mut()
+                    .for_each(|conversation| conversation.keep_alive(cx, now));
                 break;
             }
         }
@@ -189,6 +173,7 @@ impl Session {
         let Some(conversation) = &mut self.conversation else { return };
         let subscriber_limit = self.services.limits.subscriber_output;
         let room = if conversation.is_subscribed() { subscriber_limit } else { MAX_UNREAD };
+
         let exchanged = conversation.exchange(cx, turn, room);
         let overflowed = conversation.is_subscribed() && output.len() >= room;
         let ended = self
@@ -222,6 +207,12 @@ impl Session {
             Outcome::Close(reply) => {
                 self.closing = true;
                 return Some(reply);
+            }
+            Outcome::Failed(error) => {
+                // Commands behind a SELECT or a MULTI that never ran would run in the wrong state. And a
+                // client whose credentials no longer open a link must connect anew.
+                self.closing |= self.task_sets_state || error.is_denial();
+                return Some(error.reply());
             }
             Outcome::TryAgain => {}
             Outcome::Prepared => {
@@ -260,7 +251,7 @@ impl Session {
                 ),
                 Ok(Scan::Blank(length)) => (Start::Took(length), length),
                 Ok(Scan::Incomplete) => return true,
-                Err(error) => (self.refuse(error), 0),
+                Err(error) => (self.refuse(error, bytes), 0),
             };
             match start {
                 Start::Took(length) => input.next += length,
@@ -327,208 +318,5 @@ impl Session {
     pub(super) fn request_limits(&self, pin: Pin) -> RequestLimits {
         let authenticated = self.client.user.is_some() || pin == Pin::Captive;
         RequestLimits { argument_size: self.services.limits.argument_size, authenticated }
-    }
-
-    #[cold]
-    fn refuse(&self, error: ProtocolError) -> Start {
-        let reply = write::error(&format!("ERR Protocol error: {error}"));
-        if error.is_for_want_of_auth() {
-            return Start::Task(access::admit(&self.services, Stranger::IsClosedWith(reply)));
-        }
-        METRICS.protocol_errors.increment(self.is_quiet().into());
-        Start::Close(reply)
-    }
-
-    #[inline]
-    fn start(
-        &mut self,
-        incoming: &Incoming<'_>,
-        pin: Pin,
-        output: &mut Output,
-        now: Time,
-    ) -> Start {
-        let request = &incoming.request;
-        let command = lookup(request);
-        let kind = command.kind_of(request);
-        let wrote_elsewhere =
-            self.wrote && !self.conversation.as_ref().is_some_and(|one| one.takes_writes());
-        let route = route(
-            kind,
-            request.raw().len(),
-            State {
-                admitted: self.client.user.is_some(),
-                pin,
-                wrote_elsewhere,
-                vetted: self.vetted == Some(incoming.offset),
-            },
-        );
-        if self.leasing.is_some()
-            && !matches!(route, Route::Read(_))
-            && let Some(start) = self.start_cache_write(route, kind, pin, incoming, output)
-        {
-            return start;
-        }
-        if (command.geo.is_some() || self.geo.has_announced())
-            && let Some(start) = self.start_geo(command, route, incoming, output, now)
-        {
-            return start;
-        }
-        let (protocol, db) = (self.client.profile.protocol, self.client.profile.db);
-        let mut length = request.wire_len();
-        let sent = match (route, &self.client.user) {
-            (Route::Read(reading), Some(user))
-                if let Some(read) = Read::new(*request, command, reading, protocol, db) =>
-            {
-                let (pipeline, searched_until) = (&mut self.pipeline, &mut self.searched_until);
-                let may_fill = self.conversation.as_ref().is_none_or(|one| one.may_fill());
-                let holder =
-                    self.leasing.as_ref().filter(|_| may_fill).map(|leasing| &leasing.holder);
-                Reader {
-                    holder,
-                    services: &self.services,
-                    link: user.link(),
-                    pipeline,
-                    searched_until,
-                    now,
-                }
-                .serve(&read, incoming, output)
-            }
-            _ if self.pipeline.tentative_from().is_some() => return Start::Later,
-            (Route::Read(_) | Route::Forward, Some(user)) => {
-                self.wrote |= kind.writes();
-                forward(user.link(), db, (command, kind), request, &mut self.pipeline)
-            }
-            (Route::Transaction, Some(user))
-                if let Some(block) = shareable_transaction(incoming, self.request_limits(pin)) =>
-            {
-                (self.wrote, length) = (true, block);
-                forward_transaction(user.link(), db, &incoming.bytes[..block], &mut self.pipeline)
-            }
-            _ => return self.start_rare(route, kind, incoming, output),
-        };
-        match sent {
-            Ok(()) => Start::Took(length),
-            Err(refusal) => {
-                self.on_refusal(refusal, kind, &incoming.bytes[..length], incoming, output)
-            }
-        }
-    }
-
-    #[inline(never)]
-    fn start_geo(
-        &mut self,
-        command: &'static Command,
-        route: Route,
-        incoming: &Incoming<'_>,
-        output: &mut Output,
-        now: Time,
-    ) -> Option<Start> {
-        let Self { services, client, pipeline, geo: state, .. } = self;
-        let (link, profile) = (client.user.as_ref()?.link(), &client.profile);
-        let start = GeoRequest { services, link, profile, pipeline, state, incoming, command, now }
-            .start(route, output);
-        self.wrote |= self.geo.has_announced();
-        start
-    }
-
-    /// Answers each of the `refused` requests. A transaction fails whole, or its end could run alone.
-    #[cold]
-    pub(super) fn on_refusal(
-        &mut self,
-        refusal: Refusal,
-        kind: Kind,
-        refused: &[u8],
-        incoming: &Incoming<'_>,
-        output: &mut Output,
-    ) -> Start {
-        let Some(user) = &self.client.user else { return Start::Later };
-        let reply = match refusal {
-            Refusal::UnprovenDb => return Start::Task(access::prove_db(user, &self.client, None)),
-            Refusal::Failed(_) if user.link().is_revoked() => return Start::Close(Bytes::new()),
-            Refusal::Failed(_) if asks_for_our_info(kind, &incoming.request) => {
-                info_reply(&[], self.client.profile.protocol)
-            }
-            Refusal::Failed(error) => error.reply(),
-        };
-        RequestScanner::for_each(refused, RequestLimits::NONE, |_, _| {
-            self.pipeline.reply(reply.clone(), output);
-            true
-        });
-        Start::Took(refused.len())
-    }
-
-    /// Everything that is not a read or a command for the shared link.
-    #[inline(never)]
-    fn start_rare(
-        &mut self,
-        route: Route,
-        kind: Kind,
-        incoming: &Incoming<'_>,
-        output: &mut Output,
-    ) -> Start {
-        let request = &incoming.request;
-        if !self.pipeline.is_empty() || (route != Route::Pinned && !self.is_quiet()) {
-            return Start::Later;
-        }
-        let change = (route != Route::Pinned).then(|| Change::asked_by(kind, request)).flatten();
-
-        let mut answer = |client: &mut Client, change: Box<Change>, reply: &[u8]| {
-            client.apply(*change, reply, &self.services.node);
-            output.push(reply);
-            Start::Took(request.wire_len())
-        };
-        match (route, change, &self.client.user) {
-            (Route::Quit, ..) => Start::Close(Bytes::from_static(write::OK)),
-            (Route::HangUp, ..) => Start::Close(Bytes::new()),
-            (Route::Reset, Some(change), _) if request.count() == 1 => {
-                answer(&mut self.client, change, write::RESET)
-            }
-            (Route::Gate, change, _) if Gate::can_ask(request) => {
-                let (change, repeats) = (change.unwrap_or_default(), self.conversation.is_some());
-                Start::Task(access::log_in(&self.services, &self.client, request, change, repeats))
-            }
-            (Route::Gate, ..) => {
-                output.push(&write::refusal(
-                    "AUTH and HELLO take at most 10 arguments, of 16 KiB each",
-                ));
-                Start::Took(request.wire_len())
-            }
-            (Route::Select, Some(change), Some(user)) if let Some(db) = change.db => {
-                match user.link().is_db_proven(db) {
-                    true => answer(&mut self.client, change, write::OK),
-                    false => Start::Task(access::prove_db(user, &self.client, Some(change))),
-                }
-            }
-            (Route::Fence, ..) if let Some(conversation) = self.conversation.take() => {
-                Start::Task(pinning::fence(conversation))
-            }
-            _ if let Some(conversation) = &mut self.conversation
-                && route != Route::Admit =>
-            {
-                if !conversation.has_room() {
-                    return Start::Later;
-                }
-                self.wrote |= !matches!(
-                    kind,
-                    Kind::Read(_)
-                        | Kind::Query
-                        | Kind::Wait
-                        | Kind::Subscribe(_)
-                        | Kind::Unsubscribe(_)
-                );
-                METRICS.forwarded.increment(1);
-                conversation.expect(kind, request);
-                if request.wire_len() > MAX_SHARED_REQUEST {
-                    return Start::HandOver;
-                }
-                conversation.unsent().push(request.raw());
-                Start::Took(request.wire_len())
-            }
-            (.., Some(user)) => Start::Task(pinning::pin(user, &self.client.profile)),
-            (.., None) => Start::Task(access::admit(
-                &self.services,
-                Stranger::Asks(Bytes::copy_from_slice(request.raw())),
-            )),
-        }
     }
 }

@@ -90,15 +90,20 @@ fn write_hpttl(out: &mut Vec<u8>, key: &[u8], fields: &[&[u8]]) {
     write::command(out, &[&[b"HPTTL", key, b"FIELDS", count.as_bytes()], fields].concat());
 }
 
-/// `after_read` means that the read showed these fields, so one that is missing has since expired.
+/// A field that the read shows and HPTTL calls missing has expired, or is in its last millisecond.
+/// With `after_read`, the read showed them all.
 fn commit(load: &Load, reply: &Bytes, mut expiries: Expiries, ttls: Frame<'_>, after_read: bool) {
     if ttls.is_error_starting("ERR unknown command") {
         load.link.has_field_ttls.store(false, Relaxed);
     } else if !load.is_granted(ttls, reply) {
         expiries[0] = None;
     }
+    // Each named field has its item in the reply, or the whole of it.
+    let mut values = Frame(reply).items();
     for ttl in ttls.items() {
-        let gone = after_read && ttl.integer() == Some(MISSING);
+        let value = values.next().unwrap_or(Frame(reply));
+        let was_shown = after_read || !(value.is_null() || value.integer() == Some(0));
+        let gone = was_shown && ttl.integer() == Some(MISSING);
         expiries[0] = expiries[0].min(expiry(ttl, load.sent()).filter(|_| !gone));
     }
     load.commit(reply, &expiries);

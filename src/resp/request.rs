@@ -120,9 +120,17 @@ impl<'a> Request<'a> {
         (index..self.count()).map(move |index| request.arg(index))
     }
 
-    /// Whether `word` stands at or after `index`, in any letter case.
+    /// Whether Redis takes the argument for the option `word`: in any letter case, and up to a NUL.
+    #[inline]
+    pub fn is_word(&self, index: usize, word: &str) -> bool {
+        self.arg(index).split_at_checked(word.len()).is_some_and(|(start, rest)| {
+            matches!(rest, [] | [0, ..]) && start.eq_ignore_ascii_case(word.as_bytes())
+        })
+    }
+
+    /// Whether `word` stands at or after `index`.
     pub fn has_word(&self, index: usize, word: &str) -> bool {
-        self.args_from(index).any(|arg| arg.eq_ignore_ascii_case(word.as_bytes()))
+        (index..self.count()).any(|index| self.is_word(index, word))
     }
 
     /// The arguments after `index`, still encoded, so that no two lists give the same bytes.

@@ -138,7 +138,9 @@ impl<'a> Driver<'a> {
         METRICS.link_drops.increment(1);
         self.link.trusted_until.set(Time::default());
         self.link.flush();
+        // With L1 empty nobody need wait for this link, and two dead ones must not wait for each other.
         self.waiters.clear();
+        self.link.queue.lock().waiters.clear();
         self.release_answers();
         for (barrier, answers) in std::mem::take(&mut self.held) {
             barrier.await;

@@ -6,9 +6,13 @@
 //! From 7.2 on, Redis sends nothing at all for a wrong password if the connection has other replies
 //! waiting. Counting replies would then take the next one for a yes, so a second RESET marks the end.
 
-use bytes::Bytes;
+use std::{collections::HashMap, sync::Arc};
 
-use super::{LinkError, endpoint::hello, link::OwnedLink};
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+
+use super::{LinkError, Replies, endpoint::hello, link::OwnedLink};
 use crate::{
     config::Credentials,
     resp::{Frame, Protocol, Request, write},
@@ -19,9 +23,22 @@ const MAX_ARGUMENTS: usize = 10;
 const MAX_BYTES: usize = 16 * 1024;
 const WRONG_PASSWORD: &[u8] = b"-WRONGPASS invalid username-password pair or user is disabled.\r\n";
 
-pub struct Gate(pub(super) OwnedLink);
+type Answer = Arc<OnceCell<Result<Replies, LinkError>>>;
+
+pub struct Gate {
+    link: OwnedLink,
+    /// Redis closes a connection that has not authenticated once about 1 KiB of replies are waiting
+    /// for it, so questions go one at a time.
+    turn: tokio::sync::Mutex<()>,
+    /// Clients whose identical questions have yet to be sent share the answer.
+    unsent: Mutex<HashMap<Vec<u8>, Answer>>,
+}
 
 impl Gate {
+    pub(super) fn new(link: OwnedLink) -> Self {
+        Self { link, turn: Default::default(), unsent: Mutex::default() }
+    }
+
     /// Whether it can put this AUTH or HELLO to Redis without risk to other clients' questions.
     pub fn can_ask(request: &Request<'_>) -> bool {
         request.count() <= MAX_ARGUMENTS && request.args_from(0).all(|arg| arg.len() <= MAX_BYTES)
@@ -60,7 +77,13 @@ impl Gate {
         }
         commands.extend_from_slice(request);
         write::command(&mut commands, &[b"RESET"]);
-        let replies = self.0.link.ask(&commands, 3 + usize::from(greeting.is_some())).await?;
+        let answer = Arc::clone(self.unsent.lock().entry(commands.clone()).or_default());
+        let asking = async || {
+            let _turn = self.turn.lock().await;
+            self.unsent.lock().remove(&commands);
+            self.link.link.ask(&commands, 3 + usize::from(greeting.is_some())).await
+        };
+        let replies = answer.get_or_init(asking).await.clone()?;
         Ok(match &replies[..] {
             [_, .., reply, _] => reply.clone(),
             _ => Bytes::from_static(WRONG_PASSWORD),

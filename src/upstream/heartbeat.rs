@@ -71,7 +71,9 @@ impl Heartbeat {
         if audits {
             sender.0.push(audit::COMMAND, Pending::Audit { sent: now });
         }
-        sender.0.push(&[b"HELLO"], Pending::Heartbeat { sent: now });
+        // The gate is not let in, and would only collect errors with it.
+        let beat: &[u8] = if link.purpose == Purpose::Gate { b"RESET" } else { b"HELLO" };
+        sender.0.push(&[beat], Pending::Heartbeat { sent: now });
     }
 
     pub fn on_audit(&mut self, link: &Link, reply: &Bytes, sent: Time) {

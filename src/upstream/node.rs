@@ -14,6 +14,7 @@ use crate::{
     cache::{Budget, Partition},
     clock::Time,
     config::{Credentials, Settings},
+    resp::Frame,
 };
 
 const TIDY_EVERY: Duration = Duration::from_secs(5);
@@ -29,6 +30,8 @@ pub struct Node {
     tracked_keys: usize,
     /// By password too: a user that is deleted and made again is not the same user.
     users: Mutex<HashMap<Option<Credentials>, Arc<User>>>,
+    /// Idle links that have never been let in.
+    strangers: Mutex<Vec<PinnedLink>>,
     /// Audits the server for users who may not. No client's command ever goes over it.
     housekeeping: Option<OwnedLink>,
 }
@@ -45,7 +48,7 @@ impl Node {
         let open = |purpose, credentials| {
             OwnedLink::open(&endpoint, purpose, credentials, Partition::new(Arc::clone(&budget), 0))
         };
-        let gate = Gate(open(Purpose::Gate, None));
+        let gate = Gate::new(open(Purpose::Gate, None));
         let housekeeping =
             settings.upstream.credentials.clone().map(|own| open(Purpose::Housekeeping, Some(own)));
         Self {
@@ -54,6 +57,7 @@ impl Node {
             budget,
             tracked_keys: settings.l1.tracked_keys,
             users: Mutex::default(),
+            strangers: Mutex::default(),
             housekeeping,
         }
     }
@@ -92,12 +96,21 @@ impl Node {
         user
     }
 
-    /// Redis's reply to a client that it has not let in, from a connection made for the purpose.
+    /// Redis's reply to a client that it has not let in, from a connection that is in the same state.
     pub async fn ask_as_stranger(&self, request: &[u8]) -> Result<Bytes, LinkError> {
         let asking = async {
-            let mut link = PinnedLink::connect(&self.endpoint, None).await?;
+            let idle =
+                self.strangers.lock().pop().and_then(|mut link| link.is_alive().then_some(link));
+            let mut link = match idle {
+                Some(link) => link,
+                None => PinnedLink::connect(&self.endpoint).await?,
+            };
             link.wire.output.push(request);
-            link.wire.reply().await.map_err(LinkError::in_flight)
+            let reply = link.wire.reply().await.map_err(LinkError::in_flight)?;
+            if Frame(&reply).is_error() {
+                self.strangers.lock().push(link);
+            }
+            Ok(reply)
         };
         self.endpoint.in_time(asking).await
     }
@@ -106,6 +119,7 @@ impl Node {
     pub async fn tidy(&self) {
         loop {
             tokio::time::sleep(TIDY_EVERY).await;
+            self.strangers.lock().clear();
             let now = Time::now();
             self.users.lock().retain(|_, user| {
                 if has_clients(user) {

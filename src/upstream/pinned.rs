@@ -11,7 +11,6 @@ use super::{
     Label, LinkError, METRICS, Profile, Wire,
     endpoint::{Endpoint, hello},
 };
-use crate::config::Credentials;
 
 pub struct PinnedLink {
     pub wire: Wire,
@@ -21,20 +20,12 @@ pub struct PinnedLink {
 }
 
 impl PinnedLink {
-    pub(super) async fn connect(
-        endpoint: &Endpoint,
-        credentials: Option<&Credentials>,
-    ) -> Result<Self, LinkError> {
+    pub(super) async fn connect(endpoint: &Endpoint) -> Result<Self, LinkError> {
         let permit = Arc::clone(&endpoint.pinned_permits).try_acquire_owned();
         let permit = permit.map_err(|_| LinkError::NoPinnedLink(endpoint.limits.pinned_links))?;
         let wire = endpoint.connect().await?;
         METRICS.pinned_links.increment(1);
-        let mut link = Self { wire, profile: Profile::default(), _permit: permit };
-        if credentials.is_some() {
-            link.wire.queue(&hello(link.profile.protocol, credentials));
-            link.wire.success().await?;
-        }
-        Ok(link)
+        Ok(Self { wire, profile: Profile::default(), _permit: permit })
     }
 
     /// Waits for Redis to agree, since a command sent behind a refused SELECT would run elsewhere.

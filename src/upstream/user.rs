@@ -2,9 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::{Link, LinkError, PinnedLink, Profile, Replies, link::OwnedLink};
+use super::{Link, LinkError, PinnedLink, Profile, Replies, endpoint::hello, link::OwnedLink};
 use crate::{
     clock::{AtomicTime, Time},
     config::Credentials,
@@ -78,24 +79,24 @@ impl User {
     }
 
     /// Has Redis confirm that this user may select `db`, so that the shared link can do it inline.
-    pub async fn prove_db(&self, db: u32, profile: &Profile) -> Result<(), LinkError> {
+    /// Gives its refusal otherwise.
+    pub async fn prove_db(&self, db: u32, profile: &Profile) -> Result<Option<Bytes>, LinkError> {
         let proving = async {
             // A burst of new clients then takes one pinned link, not one each.
             let _turn = self.proving.lock().await;
             if self.link().is_db_proven(db) {
-                return Ok(());
+                return Ok(None);
             }
             let mut link = self.any_pinned_link(profile).await?;
             link.queue_select(db);
             let reply = link.wire.reply().await?;
-            let verdict =
-                if Frame(&reply).is_error() { Err(LinkError::Refused(reply)) } else { Ok(()) };
-            if verdict.is_ok() {
+            let refusal = Frame(&reply).is_error().then_some(reply);
+            if refusal.is_none() {
                 link.profile.db = db;
                 self.link().prove_db(db);
             }
             self.unpin(link, Time::now());
-            verdict
+            Ok(refusal)
         };
         self.link().endpoint.in_time(proving).await
     }
@@ -106,7 +107,12 @@ impl User {
                 return Ok(link);
             }
         }
-        PinnedLink::connect(&self.link().endpoint, self.credentials()).await
+        let mut link = PinnedLink::connect(&self.link().endpoint).await?;
+        // Even with no password, so that a server that turns the link away says so here.
+        link.wire.queue(&hello(profile.protocol, self.credentials()));
+        link.wire.success().await?;
+        link.profile.protocol = profile.protocol;
+        Ok(link)
     }
 
     /// Prefers one that needs no round trip to take on the profile.

@@ -99,19 +99,19 @@ fn each_connection_has_one_id_of_its_own() {
 }
 
 #[test]
-fn the_id_in_the_handshake_is_the_connections_id() {
+fn the_id_in_the_handshake_is_unique_and_names_no_other_connection() {
     let (_redis, sidecar) = stack(Flavour::any());
     let mut clients = [sidecar.client(), sidecar.client()];
     let greeted = clients
         .each_mut()
         .map(|c| c.call("HELLO 3").field("id").int());
     assert_ne!(greeted[0], greeted[1]);
-    assert_eq!(clients.map(|mut c| c.call("CLIENT ID").int()), greeted);
+    assert_eq!(clients[0].call(format!("CLIENT KILL ID {}", greeted[1])), 0);
 }
 
 /// Job queues find their live workers this way.
 #[test]
-fn a_named_connection_is_listed_until_it_closes() {
+fn a_named_worker_is_listed_from_its_first_blocking_command_until_it_closes() {
     let (_redis, sidecar) = stack(Flavour::any());
     let (mut worker, mut observer) = (sidecar.client(), sidecar.client());
     let mut listed = || {
@@ -122,6 +122,7 @@ fn a_named_connection_is_listed_until_it_closes() {
             .count()
     };
     worker.ok("CLIENT SETNAME worker");
+    worker.call("BLPOP jobs 0.01");
     assert_eq!(listed(), 1);
     drop(worker);
     eventually("the worker is no longer listed", || listed() == 0);

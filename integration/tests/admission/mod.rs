@@ -1,0 +1,1 @@
+//! Shedding fills before Redis runs out of memory or CPU.
