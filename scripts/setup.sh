@@ -80,6 +80,7 @@ node_packages() {
     mkdir -p "$prefix"
     cp integration/clients/node/package.json "$pins" "$prefix/"
     (cd "$prefix" && npm ci --ignore-scripts --no-audit --no-fund --loglevel=error)
+    NODE_PATH=$prefix/node_modules node integration/clients/node/cities.js >"$tools/cities.tsv"
     cp "$pins" "$prefix/installed.json"
 }
 
