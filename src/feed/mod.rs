@@ -6,6 +6,7 @@
 
 mod announce;
 mod bracket;
+mod canary;
 mod connect;
 mod order;
 mod patch;
@@ -22,6 +23,7 @@ pub use order::Landing;
 pub use patch::Patch;
 
 use crate::{
+    clock::AtomicTime,
     telemetry::declare_metrics,
     upstream::{FeedLink, Link},
 };
@@ -40,6 +42,9 @@ pub struct Feed {
     shared: Arc<Link>,
     /// Reads the secret and the time, if the upstream URL has credentials.
     housekeeping: Option<Arc<Link>>,
+    canary: Arc<canary::Canary>,
+    /// Until when Redis is known to send keyspace events.
+    events_until: AtomicTime,
     sealer: RwLock<seal::Sealer>,
     order: Mutex<order::Order>,
 }

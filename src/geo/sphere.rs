@@ -58,7 +58,7 @@ impl UnitVector {
     }
 
     pub fn chord_squared(&self, other: &Self) -> f64 {
-        let [x, y, z] = [0, 1, 2].map(|axis| self.0[axis] - other.0[axis]);
+        let (x, y, z) = (self.0[0] - other.0[0], self.0[1] - other.0[1], self.0[2] - other.0[2]);
         x * x + y * y + z * z
     }
 }

@@ -16,7 +16,7 @@ use crate::{
 
 pub(super) const PERIOD: Duration = Duration::from_millis(250);
 /// How long one proof lasts, from when it was asked for. The promise is a second.
-const TRUST: Duration = Duration::from_millis(900);
+pub(super) const TRUST: Duration = Duration::from_millis(900);
 /// A little under the period, so that some link audits on each beat.
 const AUDIT_EVERY: Duration = Duration::from_millis(200);
 /// With no audit for this long, flushing is the only proof there is.

@@ -12,6 +12,7 @@ use super::{
     LinkError, Refusal, Replies, Sender, driver,
     endpoint::Endpoint,
     follower::Followers,
+    heartbeat::TRUST,
     queue::{Pending, Queue},
 };
 use crate::{
@@ -100,6 +101,11 @@ impl Link {
     #[inline]
     pub fn is_trusted(&self, now: Time) -> bool {
         now < self.trusted_until.get()
+    }
+
+    /// Whether some link to this server watches for the changes that Redis does not announce.
+    pub fn is_audited(&self, now: Time) -> bool {
+        now < self.endpoint.audit.passed_at() + TRUST
     }
 
     /// Whether Redis has stopped accepting its credentials. It never reconnects after that.

@@ -101,6 +101,31 @@ fn switching_events_off_and_on_is_noticed_and_never_undone() {
 }
 
 #[test]
+fn without_config_a_test_key_shows_whether_events_are_on() {
+    on_every_flavour(|flavour| {
+        let hosted = ["--rename-command", "CONFIG", "PROVIDER"];
+        let redis = Mode::Feed.server(flavour).args(hosted).start();
+        let (sidecar, mut direct) = (sidecar(redis.url()), redis.client());
+        let (mut writer, mut reader) = (sidecar.client(), sidecar.client());
+        super::seed(&mut direct);
+        await_patches(&mut writer, &mut reader);
+
+        // All but the class that SUNIONSTORE is in.
+        direct.ok("PROVIDER SET notify-keyspace-events Kg$lhzxet");
+        direct.call("SADD names x");
+        direct.call("SUNIONSTORE places names");
+        eventually("the write shows", || reader.call(super::NEARBY).is_error());
+        direct.call("DEL places names");
+        super::seed(&mut direct);
+        load_tiles(&mut reader);
+        eventually("the feed is closed", || {
+            counter(&mut reader, "geo_feeds") == 0
+        });
+        assert_eq!(direct.call("KEYS *canary*").items().len(), 0);
+    });
+}
+
+#[test]
 fn a_full_server_treats_an_announced_write_as_it_would_a_plain_one() {
     on_every_flavour(|flavour| {
         let (redis, sidecar) = Mode::Feed.stack(flavour);

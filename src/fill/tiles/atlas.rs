@@ -89,8 +89,7 @@ impl Atlas {
 
     /// Whether its tiles may be read or loaded, given that the shared link is trusted.
     pub fn is_trusted(&self, now: Time) -> bool {
-        self.source.get().is_some()
-            && self.feed().is_none_or(|feed| feed.link.link().is_trusted(now))
+        self.source.get().is_some() && self.feed().is_none_or(|feed| feed.is_trusted(now))
     }
 
     pub(super) fn has_fetched(&self) -> bool {

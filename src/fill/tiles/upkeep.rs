@@ -19,7 +19,7 @@ const SETS_BETWEEN_YIELDS: usize = 64;
 /// Bounds how long one round keeps Redis from its other clients.
 const RENEWALS_AT_ONCE: usize = 16;
 const IDLE_SET: Duration = Duration::from_secs(600);
-const REFRESH_FEED_EVERY: Duration = Duration::from_secs(1);
+const REFRESH_FEED_EVERY: Duration = Duration::from_millis(400);
 const RETRY_FEED_AFTER: Duration = Duration::from_secs(60);
 
 pub(super) async fn run(atlas: Arc<Atlas>) {
@@ -39,8 +39,9 @@ impl Atlas {
             Ok(feed) => {
                 while !self.is_retired() {
                     sleep(REFRESH_FEED_EVERY).await;
-                    // The feed stays right with an old secret, and a lost link retires the atlas.
-                    let _ = feed.refresh().await;
+                    if feed.refresh().await.is_err() {
+                        return;
+                    }
                 }
             }
             Err(NoFeed::Off) => pending().await,
@@ -64,8 +65,10 @@ impl Atlas {
             (self.tiler.housekeeping.clone(), Arc::clone(&self.tiler.budget));
         let feed = Feed::connect(shared, housekeeping, budget).await;
         match &feed {
-            Ok(feed) => feed.link.notify(Arc::<Self>::downgrade(self)),
-            Err(cause @ NoFeed::Refused(_)) => self.remember_refusal(cause.clone()),
+            Ok(feed) => feed.notify(Arc::<Self>::downgrade(self)),
+            Err(cause @ (NoFeed::Refused(_) | NoFeed::Silent)) => {
+                self.remember_refusal(cause.clone())
+            }
             Err(_) => {}
         }
         feed
