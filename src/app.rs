@@ -10,7 +10,14 @@ use tokio::{
     task::JoinSet,
 };
 
-use crate::{admin, config::Settings, dispatch::Services, frontend::Listener};
+use crate::{
+    admin,
+    config::{Limits, Settings},
+    dispatch::Services,
+    frontend::Listener,
+};
+
+const OWN_DESCRIPTORS: usize = 64;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -33,6 +40,18 @@ pub fn run(settings: &Settings) -> Result<(), StartError> {
     runtime.worker_threads(settings.threads).enable_all().build()?.block_on(serve(settings))
 }
 
+/// Clients must not take every descriptor, or the sidecar could not reconnect to Redis.
+fn client_limit(settings: &Settings) -> io::Result<usize> {
+    let Limits { clients, pinned_links, .. } = settings.limits;
+    let descriptors =
+        rlimit::increase_nofile_limit((clients + pinned_links + OWN_DESCRIPTORS) as u64)? as usize;
+    let possible = descriptors.saturating_sub(OWN_DESCRIPTORS).max(descriptors / 2);
+    if possible < clients {
+        tracing::warn!(descriptors, "the limit on open files allows only {possible} clients");
+    }
+    Ok(possible.min(clients))
+}
+
 async fn serve(settings: &Settings) -> Result<(), StartError> {
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
@@ -42,6 +61,7 @@ async fn serve(settings: &Settings) -> Result<(), StartError> {
     let listeners = settings.listen.iter().map(bind).collect::<Result<Vec<_>, _>>()?;
     let addresses: Vec<_> = listeners.iter().map(|listener| listener.address.to_string()).collect();
 
+    let services = Services::start(settings)?;
     let mut tasks = JoinSet::new();
     let mut admin_address = "off".to_owned();
     if let Some(address) = settings.admin {
@@ -49,10 +69,10 @@ async fn serve(settings: &Settings) -> Result<(), StartError> {
             .await
             .map_err(|error| StartError::Listen(address.to_string(), error))?;
         admin_address = listener.local_addr()?.to_string();
-        tasks.spawn(async { drop(admin::serve(listener).await) });
+        let serving = admin::serve(listener, Arc::clone(&services));
+        tasks.spawn(async { drop(serving.await) });
     }
-    let services = Services::start(settings)?;
-    let room = Arc::new(Semaphore::new(settings.limits.clients));
+    let room = Arc::new(Semaphore::new(client_limit(settings)?));
     for listener in listeners {
         tasks.spawn(listener.serve(Arc::clone(&services), Arc::clone(&room)));
     }

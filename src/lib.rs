@@ -19,6 +19,7 @@
 
 pub mod admin;
 pub mod app;
+pub mod breaker;
 pub mod cache;
 pub mod clock;
 pub mod command;

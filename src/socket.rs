@@ -6,10 +6,18 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use bytes::BytesMut;
+use bytes::{BufMut, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 
 use crate::resp::Output;
+
+/// The most that one call moves, so that a large value does not hold up other clients.
+const MAX_BURST: usize = 512 * 1024;
+
+/// Has the task polled again after sockets have been checked, which a plain wake-up would not wait for.
+pub fn yield_to_others(cx: &mut Context<'_>) {
+    let _ = pin!(tokio::task::yield_now()).poll(cx);
+}
 
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -34,7 +42,7 @@ impl Socket {
         cx: &mut Context<'_>,
         buffer: &mut BytesMut,
     ) -> Poll<io::Result<usize>> {
-        pin!(self.0.read_buf(buffer)).poll(cx)
+        pin!(self.0.read_buf(&mut buffer.limit(MAX_BURST))).poll(cx)
     }
 
     #[inline]
@@ -43,8 +51,14 @@ impl Socket {
         cx: &mut Context<'_>,
         output: &mut Output,
     ) -> Poll<io::Result<()>> {
+        let stop_at = output.len().saturating_sub(MAX_BURST);
         while !output.is_empty() {
-            match ready!(Pin::new(&mut *self.0).poll_write(cx, output.front()))? {
+            if output.len() <= stop_at {
+                yield_to_others(cx);
+                return Poll::Pending;
+            }
+            let bytes = &output.front()[..output.front().len().min(MAX_BURST)];
+            match ready!(Pin::new(&mut *self.0).poll_write(cx, bytes))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
                 written => output.advance(written),
             }

@@ -9,6 +9,7 @@ mod doorkeeper;
 mod entry;
 mod history;
 mod partition;
+mod reserve;
 mod slot;
 mod store;
 #[cfg(test)]
@@ -19,6 +20,7 @@ mod tracking;
 pub use budget::{Budget, Occupant};
 pub use entry::Body;
 pub use partition::{Fetched, Interest, Partition};
+pub use reserve::Reserve;
 pub use slot::{KeyHash, Slot, Tag};
 pub use store::{BATCH, Garbage, Sweep};
 pub use ticket::{Loaded, Ticket};

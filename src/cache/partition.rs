@@ -49,8 +49,8 @@ pub enum Fetched<'a> {
 }
 
 pub struct Partition {
-    store: Arc<Store>,
-    budget: Arc<Budget>,
+    pub(super) store: Arc<Store>,
+    pub(super) budget: Arc<Budget>,
     /// Held across every change to the store, so a commit and an invalidation never interleave.
     ledger: Mutex<Ledger>,
     position: AtomicU64,

@@ -36,6 +36,8 @@ pub struct Tag(u32);
 
 impl Tag {
     const DB_SHIFT: u32 = 11;
+    /// An id that no row of the command table has.
+    pub const NO_COMMAND: u16 = (1 << (Self::DB_SHIFT - 1)) - 1;
 
     /// `None` for a db past two million, whose reads are then not kept.
     #[inline]

@@ -20,7 +20,16 @@ const MEASURE_EVERY: usize = 64;
 pub const BATCH: usize = 16;
 
 /// What a flush took out. Freeing a full L1 is slow, so drop it away from the serving threads.
-pub type Garbage = Box<dyn Send>;
+pub struct Garbage {
+    entries: usize,
+    _tables: Box<dyn Send>,
+}
+
+impl Garbage {
+    pub fn is_small(&self) -> bool {
+        self.entries < 64
+    }
+}
 
 /// The keys that a sweep found in use, and whether it reached the end.
 #[derive(Debug, Default)]
@@ -156,7 +165,21 @@ impl Store {
         let tables: Vec<_> = shards.map(|shard| std::mem::take(&mut *shard.write())).collect();
         let held = clock.held;
         self.book(&mut clock, held, Held::default());
-        Box::new((tables, std::mem::take(&mut *clock)))
+        Garbage {
+            entries: clock.ring.len(),
+            _tables: Box::new((tables, std::mem::take(&mut *clock))),
+        }
+    }
+
+    pub fn swap(&self, other: &Self) {
+        let (mut clock, mut other_clock) = (self.clock.lock(), other.clock.lock());
+        for (shard, other_shard) in self.entries.shards().iter().zip(other.entries.shards()) {
+            // One lock at a time, since a reader may hold several.
+            let table = std::mem::take(&mut *shard.write());
+            let other_table = std::mem::replace(&mut *other_shard.write(), table);
+            *shard.write() = other_table;
+        }
+        std::mem::swap(&mut *clock, &mut *other_clock);
     }
 
     /// Looks at the next `count` entries, and drops what has expired.

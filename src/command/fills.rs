@@ -54,6 +54,20 @@ impl Command {
         }
     }
 
+    /// The keys and values of a write that stores strings.
+    pub fn strings_stored<'a>(
+        &self,
+        request: &Request<'a>,
+        store: Store,
+    ) -> Vec<(&'a [u8], &'a [u8])> {
+        let value_after = if matches!(self.name, "setex" | "psetex") { 2 } else { 1 };
+        let places = self
+            .keys
+            .places(request)
+            .filter(|_| matches!(store, Store::String { .. } | Store::StringIfAbsent { .. }));
+        places.map(|place| (request.arg(place), request.arg(place + value_after))).collect()
+    }
+
     /// Only forms that Redis is sure to accept count, since one that is not sent is answered here.
     pub fn store(&self, request: &Request<'_>) -> Option<Store> {
         let count = request.count();

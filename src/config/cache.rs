@@ -16,6 +16,8 @@ pub struct CacheSettings {
     pub early_refresh: bool,
     /// How long after its expiry a value is served while someone refills it.
     pub stale: Option<Duration>,
+    /// How long into an outage of Redis what L1 held is still served.
+    pub stale_if_error: Option<Duration>,
     /// Take the lock around every read from Redis.
     pub lock_reads: bool,
 }
@@ -28,6 +30,7 @@ impl Default for CacheSettings {
             keep_waiting: false,
             early_refresh: true,
             stale: None,
+            stale_if_error: None,
             lock_reads: false,
         }
     }
@@ -48,6 +51,7 @@ impl CacheSettings {
         section.set(&mut settings.keep_waiting, "keep_waiting", values::switch)?;
         section.set(&mut settings.early_refresh, "early_refresh", values::switch)?;
         settings.stale = section.get("stale", values::duration)?;
+        settings.stale_if_error = section.get("stale_if_error", values::duration)?;
         section.set(&mut settings.lock_reads, "lock_reads", values::switch)?;
         if !is_cache && settings != Self::default() {
             return Err(

@@ -14,6 +14,10 @@ pub struct Limits {
     pub argument_size: usize,
     /// Bytes of one client's requests that have not yet run; Redis's `client-query-buffer-limit`.
     pub unread_pipeline: usize,
+    /// Bytes of replies that one client has not yet read.
+    pub unread_replies: usize,
+    /// Keys whose fills were answered while the breaker was open.
+    pub deferred_deletes: usize,
     /// Requests waiting on one link.
     pub queued_requests: usize,
     /// Links that each carry one client.
@@ -30,6 +34,8 @@ impl Default for Limits {
             clients: 10_000,
             argument_size: 512 << 20,
             unread_pipeline: 1 << 30,
+            unread_replies: 1 << 30,
+            deferred_deletes: 100_000,
             queued_requests: 100_000,
             pinned_links: 5_000,
             subscriber_output: 32 << 20,
@@ -44,6 +50,8 @@ impl Limits {
         section.set(&mut limits.clients, "clients", count)?;
         section.set(&mut limits.argument_size, "argument_size", size)?;
         section.set(&mut limits.unread_pipeline, "unread_pipeline", size)?;
+        section.set(&mut limits.unread_replies, "unread_replies", size)?;
+        section.set(&mut limits.deferred_deletes, "deferred_deletes", count)?;
         section.set(&mut limits.queued_requests, "queued_requests", count)?;
         section.set(&mut limits.pinned_links, "pinned_links", count)?;
         section.set(&mut limits.subscriber_output, "subscriber_output", size)?;

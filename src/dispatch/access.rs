@@ -13,7 +13,7 @@ use super::{
     session::{Outcome, Task},
 };
 use crate::{
-    resp::{Frame, Request, write},
+    resp::{Frame, Protocol, Request, Shape, downgrade, write},
     upstream::{LinkError, User},
 };
 
@@ -28,7 +28,11 @@ pub fn admit(services: &Arc<Services>, stranger: Stranger) -> Task {
     let services = Arc::clone(services);
     Box::pin(async move {
         let node = &services.node;
-        match (node.gate.admits_anonymous().await, stranger) {
+        let admitted = node.gate.admits_anonymous().await;
+        if matches!(admitted, Ok(false)) {
+            node.note_refusal(&None);
+        }
+        match (admitted, stranger) {
             (Ok(true), _) => {
                 let user = node.user(None);
                 user.connected().await;
@@ -62,26 +66,41 @@ pub fn log_in(
         };
         let reply = match verdict {
             Ok(reply) if !Frame(&reply).is_error() => reply,
-            refusal => return refusal.map_or_else(Outcome::Failed, Outcome::Reply),
+            Ok(refusal) => {
+                if Frame(&refusal).is_error_starting("WRONGPASS") {
+                    node.note_refusal(&change.credentials);
+                }
+                return Outcome::Reply(refusal);
+            }
+            Err(error) => return Outcome::Failed(error),
         };
         if change.credentials.is_some() {
             node.user(change.credentials.clone()).connected().await;
         }
-        if repeats { Outcome::Vetted } else { Outcome::Changed(change, with_own_id(reply)) }
+        let protocol = change.protocol.unwrap_or(protocol);
+        match repeats {
+            true => Outcome::Vetted,
+            false if reply == write::OK => Outcome::Changed(change, reply),
+            false => Outcome::Changed(change, own_greeting(&reply, protocol)),
+        }
     })
 }
 
-/// The id in the gate's reply to HELLO is the gate's. The client gets one that no connection has,
-/// so that a KILL or a REDIRECT aimed at it fails plainly.
-fn with_own_id(reply: Bytes) -> Bytes {
+/// A reply to HELLO from another connection, made the client's. It gets an id that no connection
+/// has, so that a KILL or a REDIRECT aimed at it fails plainly.
+pub fn own_greeting(reply: &[u8], protocol: Protocol) -> Bytes {
     static NEXT_ID: AtomicUsize = AtomicUsize::new(1 << 30);
-    let mut fields = Frame(&reply).items().skip_while(|field| field.text() != Some(b"id"));
-    let Some(id) = fields.nth(1) else { return reply };
-    let start = id.0.as_ptr().addr() - reply.as_ptr().addr();
-    let mut own = reply[..start].to_vec();
-    write::header(&mut own, b':', NEXT_ID.fetch_add(1, Relaxed));
-    own.extend_from_slice(&reply[start + id.0.len()..]);
-    own.into()
+    let (mut fields, mut own) = (Frame(reply).items(), Vec::new());
+    write::header(&mut own, b'%', fields.len() / 2);
+    while let Some((name, value)) = fields.next().zip(fields.next()) {
+        own.extend_from_slice(name.0);
+        match name.text() {
+            Some(b"id") => write::header(&mut own, b':', NEXT_ID.fetch_add(1, Relaxed)),
+            Some(b"proto") => own.extend([b":", protocol.version(), b"\r\n"].concat()),
+            _ => own.extend_from_slice(value.0),
+        }
+    }
+    downgrade(own.into(), Shape::Plain, protocol)
 }
 
 /// `change` is the client's own SELECT. Without one, its request is tried again afterwards.

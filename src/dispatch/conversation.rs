@@ -1,13 +1,7 @@
 //! A client's exchange with Redis over a pinned link. Bytes pass untouched; the replies are only
 //! counted and read, to know what state the connection is in and when the link is clean again.
 
-use std::{
-    collections::VecDeque,
-    pin::Pin as StdPin,
-    sync::Arc,
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::{collections::VecDeque, pin::Pin as StdPin, sync::Arc, task::Context, time::Duration};
 
 use bytes::Bytes;
 
@@ -23,14 +17,16 @@ use crate::{
     command::{Kind, lookup},
     fill::leases::Rewrite,
     resp::{Frame, Output, Protocol, Request, write},
+    socket::yield_to_others,
     upstream::{Barrier, Label, LinkError, Node, PinnedLink, User, Wire},
 };
 
 /// Beyond these, further requests wait in the client's own buffer.
 const MAX_UNSENT: usize = 1024 * 1024;
 const MAX_AWAITED: usize = 16 * 1024;
-/// How much is read behind one barrier.
-const MAX_HELD: usize = 1024 * 1024;
+/// Other clients get a turn after this much reading.
+const READS_IN_A_ROW: usize = 3;
+const MAX_HELD: usize = 64 * 1024;
 
 const KEEP_ALIVE_AFTER: Duration = Duration::from_millis(500);
 
@@ -44,6 +40,7 @@ struct Awaited {
 pub struct Conversation {
     link: PinnedLink,
     owner: Arc<User>,
+    outage: StdPin<Box<dyn Future<Output = ()> + Send>>,
     awaited: VecDeque<Awaited>,
     awaited_multis: usize,
     in_multi: bool,
@@ -80,6 +77,7 @@ impl Conversation {
             // Job queues find their workers by name in CLIENT LIST.
             kept: !link.profile.labels[Label::Name as usize].is_empty(),
             link,
+            outage: Box::pin(owner.outage()),
             owner,
             awaited: VecDeque::new(),
             awaited_multis: 0,
@@ -216,6 +214,10 @@ impl Conversation {
         }
     }
 
+    pub fn owner(&self) -> &User {
+        &self.owner
+    }
+
     pub fn unsent(&mut self) -> &mut Output {
         &mut self.link.wire.output
     }
@@ -259,6 +261,7 @@ impl Conversation {
     ) -> Result<(), LinkError> {
         // A failed write is left for the read to find, since Redis may have said why it closed.
         let _ = self.link.wire.poll_flush(cx);
+        let mut has_read_much = false;
         loop {
             if StdPin::new(&mut self.barrier).poll(cx).is_pending() {
                 return Ok(());
@@ -268,10 +271,17 @@ impl Conversation {
             if turn.output.len() >= room {
                 return Ok(());
             }
+            if has_read_much {
+                yield_to_others(cx);
+                return Ok(());
+            }
             let read = self.read(cx, turn.client, turn.node);
             if self.held.is_empty() {
-                return read;
+                read?;
+                let is_cut_off = self.outage.as_mut().poll(cx).is_ready();
+                return if is_cut_off { Err(LinkError::BreakerOpen) } else { Ok(()) };
             }
+            has_read_much = self.held.iter().map(Bytes::len).sum::<usize>() >= MAX_HELD;
             if !self.in_multi {
                 self.written.drain(..).for_each(|key| self.owner.link().void(key));
             }
@@ -292,15 +302,14 @@ impl Conversation {
         client: &mut Client,
         node: &Node,
     ) -> Result<(), LinkError> {
-        let mut bytes = 0;
-        while bytes < MAX_HELD && self.link.wire.poll_fill(cx)? == Poll::Ready(()) {
+        for _ in 0..READS_IN_A_ROW {
+            if self.link.wire.poll_fill(cx)?.is_pending() {
+                return Ok(());
+            }
             if self.taken_over {
-                let chunk = self.link.wire.take_bytes();
-                bytes += chunk.len();
-                self.held.push(chunk);
+                self.held.push(self.link.wire.take_bytes());
             }
             while let Some(mut frame) = self.link.wire.next_frame()? {
-                bytes += frame.len();
                 if !Frame(&frame).is_push() {
                     if self.hidden > 0 {
                         self.hidden -= 1;
@@ -314,6 +323,7 @@ impl Conversation {
                 self.held.push(frame);
             }
         }
+        yield_to_others(cx);
         Ok(())
     }
 

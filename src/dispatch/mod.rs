@@ -14,6 +14,7 @@ mod geo;
 mod hits;
 mod input;
 mod leasing;
+mod outage;
 mod pinning;
 mod pipeline;
 mod reads;
@@ -31,7 +32,10 @@ use crate::{
     cache::Budget,
     config::{Consistency, Limits, Settings},
     control::Pool,
-    fill::{Loader, Tiler, leases::Leases},
+    fill::{
+        Loader, Tiler,
+        leases::{self, Leases},
+    },
     telemetry::declare_metrics,
     upstream::Node,
 };
@@ -80,6 +84,6 @@ impl Services {
                 leases.tidy().await;
             }
         };
-        tokio::join!(self.node.tidy(), leases);
+        tokio::join!(self.node.tidy(), self.node.recover(leases::companions), leases);
     }
 }

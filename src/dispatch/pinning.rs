@@ -29,7 +29,12 @@ pub fn pin(user: &Arc<User>, profile: &Profile) -> Task {
 /// Before a takeover it is only a precaution, and is not `required`.
 pub fn fence(mut conversation: Box<Conversation>, required: bool) -> Task {
     Box::pin(async move {
-        match write_fence(conversation.idle_wire()).await {
+        let outage = conversation.owner().outage();
+        let written = tokio::select! {
+            written = write_fence(conversation.idle_wire()) => written,
+            () = outage => Err(LinkError::BreakerOpen),
+        };
+        match written {
             Err(LinkError::Refused(cause)) if required => {
                 let cause = Frame(&cause).lossy_text();
                 let text = format!(

@@ -117,6 +117,13 @@ impl Session {
                 break;
             }
         }
+        let limit = self.services.limits.unread_replies;
+        if output.len() > limit && !self.closing {
+            output.push(&write::refusal(format!(
+                "over {limit} bytes of replies are unread (limits.unread_replies)"
+            )));
+            self.closing = true;
+        }
         input.release(self.pipeline.tentative_from().unwrap_or(input.offset()));
         if self.pipeline.hits > 0 {
             METRICS.hits.increment(std::mem::take(&mut self.pipeline.hits));

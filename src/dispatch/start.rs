@@ -75,6 +75,11 @@ impl Session {
                 vetted: self.vetted == Some(incoming.offset),
             },
         );
+        if !self.services.node.health().is_closed()
+            && let Some(start) = self.start_in_outage(route, kind, incoming, output, now)
+        {
+            return start;
+        }
         if self.leasing.is_some()
             && !matches!(route, Route::Read(_))
             && let Some(start) = self.start_cache_write(route, kind, pin, incoming, output)

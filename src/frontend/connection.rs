@@ -4,9 +4,13 @@
 use std::{
     future::poll_fn,
     ops::ControlFlow,
+    pin::Pin,
     sync::Arc,
     task::{Context, Poll},
+    time::Duration,
 };
+
+use tokio::time::{Sleep, sleep};
 
 use super::buffers::{self, READ_SIZE};
 use crate::{
@@ -18,6 +22,9 @@ use crate::{
 /// Rounds of work before other clients get their turn.
 const ROUNDS: usize = 2;
 
+/// How long a connection that is being closed waits for its client to read any more.
+const LINGER: Duration = Duration::from_secs(10);
+
 struct Connection {
     socket: Socket,
     session: Session,
@@ -25,6 +32,8 @@ struct Connection {
     output: Output,
     max_input: usize,
     closing: bool,
+    /// While closing: how much was unread, and when to give up if that does not change.
+    linger: Option<(usize, Pin<Box<Sleep>>)>,
 }
 
 pub async fn serve(socket: Socket, services: Arc<Services>) {
@@ -38,6 +47,7 @@ pub async fn serve(socket: Socket, services: Arc<Services>) {
         output,
         max_input,
         closing: false,
+        linger: None,
     };
     while poll_fn(|cx| connection.poll(cx)).await.is_continue() {
         tokio::task::yield_now().await;
@@ -66,7 +76,7 @@ impl Connection {
             };
             let flushed = self.send(cx);
             self.closing = turn == Turn::Close;
-            if self.closing && flushed {
+            if self.closing && (flushed || self.has_lingered(cx)) {
                 return Poll::Ready(ControlFlow::Break(()));
             }
             has_work = turn == Turn::OutputFull && flushed;
@@ -75,6 +85,13 @@ impl Connection {
             }
         }
         Poll::Ready(ControlFlow::Continue(()))
+    }
+
+    fn has_lingered(&mut self, cx: &mut Context<'_>) -> bool {
+        let unread = self.output.len();
+        self.linger.take_if(|(before, _)| *before != unread);
+        let (_, deadline) = self.linger.get_or_insert_with(|| (unread, Box::pin(sleep(LINGER))));
+        deadline.as_mut().poll(cx).is_ready()
     }
 
     /// Tells whether anything new has arrived.

@@ -4,6 +4,7 @@ use bytes::{BufMut, Bytes, BytesMut};
 use redis_protocol::resp2::{encode::extend_encode_borrowed, types::BorrowedFrame};
 
 pub const OK: &[u8] = b"+OK\r\n";
+pub const QUEUED: &[u8] = b"+QUEUED\r\n";
 pub const RESET: &[u8] = b"+RESET\r\n";
 
 /// A type byte and a length or count.

@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
 use super::{Link, METRICS, Sender};
-use crate::clock::Time;
+use crate::{cache::KeyHash, clock::Time};
 
 /// Every link that fills L1.
 #[derive(Default)]
@@ -62,6 +62,11 @@ impl Peers {
             }
         }
         Barrier { waits }
+    }
+
+    /// The key is being written while Redis cannot be reached.
+    pub fn void_reserves(&self, key: KeyHash) {
+        self.links.read().iter().for_each(|link| link.reserve.void(key));
     }
 
     /// Empties L1, after a change that Redis does not announce.

@@ -3,105 +3,42 @@
 use std::{
     collections::VecDeque,
     future::poll_fn,
-    pin::Pin,
-    sync::{Arc, Weak, atomic::Ordering::Relaxed},
+    pin::{Pin, pin},
+    sync::{Weak, atomic::Ordering::Relaxed},
     task::{Context, Poll},
     time::Duration,
 };
 
 use bytes::Bytes;
-use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
+use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use super::{
     Barrier, Link, LinkError, METRICS, Replies, Wire,
+    error::is_passing_state,
     heartbeat::{self, Heartbeat},
-    link::Purpose,
+    link::{Purpose, discard},
     queue::{Pending, Waiter},
 };
 use crate::{
     cache::{KeyHash, Position},
     clock::Time,
     resp::{Frame, MalformedReply, write},
+    socket::yield_to_others,
 };
 
-const FIRST_BACKOFF: Duration = Duration::from_millis(20);
-const MAX_BACKOFF: Duration = Duration::from_millis(500);
-/// Wrong credentials in the URL will not mend soon, and each try is an entry in the ACL log.
-const DENIED_BACKOFF: Duration = Duration::from_secs(10);
+/// After so many server-state errors in a row, a PING asks whether they are the server's own.
+const STATE_ERRORS_TO_CHECK: u32 = 3;
 /// How long another link's reply waits for this one, before this one flushes instead.
 const BARRIER_PATIENCE: Duration = Duration::from_millis(500);
 /// Buffers that one burst made larger than this are given back.
 const KEPT_BUFFER: usize = 256 * 1024;
-
-/// Keeps the link connected. A command is written once at most: none survives its connection.
-pub(super) async fn run(link: Arc<Link>) {
-    let endpoint = &link.endpoint;
-    let mut backoff = Duration::ZERO;
-    loop {
-        let started = Instant::now();
-        let connecting = async {
-            let mut wire = endpoint.connect().await?;
-            let heartbeat = Heartbeat::handshake(&link, &mut wire).await?;
-            Ok(Driver::new(&link, wire, heartbeat))
-        };
-        let error = match endpoint.in_time(connecting).await {
-            Ok(driver) => driver.serve().await,
-            Err(error) => error,
-        };
-        // Only a link that had been up for a while is worth trying again at once.
-        let was_steady = started.elapsed() > MAX_BACKOFF && !matches!(error, LinkError::Refused(_));
-        backoff = if was_steady {
-            Duration::ZERO
-        } else {
-            (backoff * 2).clamp(FIRST_BACKOFF, MAX_BACKOFF)
-        };
-        let revoked = error.is_denial() && link.purpose == Purpose::Clients;
-        link.revoked.store(revoked, Relaxed);
-        fail_unsent(&link, &error, !was_steady);
-        if revoked {
-            return tracing::info!(user = %link.user_name(), "Redis no longer accepts these credentials; their clients are closed");
-        }
-        if endpoint.outage_log.allows(Time::now()) {
-            tracing::warn!(upstream = %endpoint.address, %error, "no connection to Redis; retrying");
-        }
-        let pause = if error.is_denial() { DENIED_BACKOFF } else { backoff };
-        sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-        link.queue.lock().outage = None;
-    }
-}
-
-/// Readies the link for a new connection. With `lasting`, new commands fail until the next try.
-fn fail_unsent(link: &Link, error: &LinkError, lasting: bool) {
-    let mut queue = link.queue.lock();
-    link.l1.advance_to(queue.end);
-    link.flush();
-    link.l1.forget_tracked_names();
-    queue.outage = lasting.then(|| error.clone());
-    queue.db = 0;
-    queue.proven_dbs.clear();
-    queue.bytes.clear();
-    queue.waiters.clear();
-    let unsent = std::mem::take(&mut queue.pending);
-    drop(queue);
-    unsent.into_iter().for_each(|pending| complete(pending, Err(error.clone())));
-}
-
-fn complete(pending: Pending, replies: Result<Replies, LinkError>) {
-    match pending {
-        Pending::Reply(client) => {
-            drop(client.send(replies.map(|mut replies| replies.swap_remove(0))))
-        }
-        Pending::Group { then, .. } => then(replies),
-        _ => {}
-    }
-}
 
 /// The push that stands for the reply to a feed link's SUBSCRIBE or UNSUBSCRIBE.
 fn is_confirmation(push: Frame<'_>) -> bool {
     matches!(push.items().next().and_then(Frame::text), Some(b"subscribe" | b"unsubscribe"))
 }
 
-struct Driver<'a> {
+pub(super) struct Driver<'a> {
     link: &'a Link,
     wire: Wire,
     heartbeat: Heartbeat,
@@ -113,20 +50,40 @@ struct Driver<'a> {
     /// Answers that wait for other links to catch up. Loads wait too: a hit shows their reply.
     held: VecDeque<(Barrier, Vec<(Pending, Replies)>)>,
     silent_beats: u32,
+    state_errors: u32,
 }
 
 impl<'a> Driver<'a> {
-    fn new(link: &'a Link, wire: Wire, heartbeat: Heartbeat) -> Self {
+    pub fn new(link: &'a Link, wire: Wire, heartbeat: Heartbeat) -> Self {
         METRICS.shared_links.increment(1);
+        link.endpoint.health.links_up.fetch_add(1, Relaxed);
+        discard(link.reserve.clear());
         let (in_flight, waiters, group, answered, held) = Default::default();
-        Self { link, wire, heartbeat, in_flight, waiters, group, answered, held, silent_beats: 0 }
+        Self {
+            link,
+            wire,
+            heartbeat,
+            in_flight,
+            waiters,
+            group,
+            answered,
+            held,
+            silent_beats: 0,
+            state_errors: 0,
+        }
     }
 
-    async fn serve(mut self) -> LinkError {
+    pub async fn serve(mut self) -> LinkError {
         let mut beats = interval_at(Instant::now() + heartbeat::PERIOD, heartbeat::PERIOD);
         beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let health = &self.link.endpoint.health;
+        let mut opened = pin!(health.until_open_is(true));
+
         let error = poll_fn(|cx| {
             let mut turn = || {
+                if opened.as_mut().poll(cx).is_ready() {
+                    return Err(LinkError::BreakerOpen);
+                }
                 while beats.poll_tick(cx).is_ready() {
                     self.on_beat()?;
                 }
@@ -136,6 +93,12 @@ impl<'a> Driver<'a> {
         })
         .await;
         METRICS.link_drops.increment(1);
+        if error.shows_outage() {
+            health.open(&error);
+        }
+        if self.link.endpoint.keeps_reserves {
+            self.link.reserve.take_from(&self.link.l1, self.heartbeat.last_proof());
+        }
         self.link.trusted_until.set(Time::default());
         self.link.flush();
         // With L1 empty nobody need wait for this link, and two dead ones must not wait for each other.
@@ -144,10 +107,10 @@ impl<'a> Driver<'a> {
         self.release_answers();
         for (barrier, answers) in std::mem::take(&mut self.held) {
             barrier.await;
-            answers.into_iter().for_each(|(pending, replies)| complete(pending, Ok(replies)));
+            answers.into_iter().for_each(|(pending, replies)| pending.complete(Ok(replies)));
         }
         let lost = error.clone().in_flight();
-        self.in_flight.drain(..).for_each(|pending| complete(pending, Err(lost.clone())));
+        self.in_flight.drain(..).for_each(|pending| pending.complete(Err(lost.clone())));
         error
     }
 
@@ -176,7 +139,7 @@ impl<'a> Driver<'a> {
     fn exchange(&mut self, cx: &mut Context<'_>) -> Result<(), LinkError> {
         for reads in 0.. {
             if reads == 2 {
-                cx.waker().wake_by_ref();
+                yield_to_others(cx);
                 break;
             }
             if self.wire.poll_fill(cx)?.is_pending() {
@@ -193,7 +156,7 @@ impl<'a> Driver<'a> {
         while let Some((_, answers)) =
             self.held.pop_front_if(|(barrier, _)| Pin::new(barrier).poll(cx).is_ready())
         {
-            answers.into_iter().for_each(|(pending, replies)| complete(pending, Ok(replies)));
+            answers.into_iter().for_each(|(pending, replies)| pending.complete(Ok(replies)));
         }
         // While the socket is full, new commands stay in the queue, known not to have been sent.
         if self.wire.poll_flush(cx)?.is_ready() {
@@ -220,6 +183,7 @@ impl<'a> Driver<'a> {
             return Ok(());
         }
         self.link.l1.advance_to(self.link.l1.position() + 1);
+        self.count_state_errors(Frame(&frame));
         match self.in_flight.front().ok_or(MalformedReply)? {
             Pending::Group { count, .. } if self.group.len() + 1 < *count => {
                 // The gate's groups end with RESET, and may be a reply short.
@@ -241,12 +205,28 @@ impl<'a> Driver<'a> {
                 return Ok(());
             }
             Pending::Select if Frame(&frame).is_error() => return Err(LinkError::Refused(frame)),
-            Pending::Select | Pending::Discard => {}
+            Pending::StateCheck if is_passing_state(Frame(&frame)) => {
+                return Err(LinkError::Refused(frame));
+            }
+            Pending::Select | Pending::StateCheck | Pending::Discard => {}
             Pending::Heartbeat { sent } => self.heartbeat.on_beat(self.link, &frame, *sent),
             Pending::Audit { sent } => self.heartbeat.on_audit(self.link, &frame, *sent),
         }
         self.in_flight.pop_front();
         Ok(())
+    }
+
+    /// A script can return any error that it likes, so clients' replies alone open no breaker.
+    #[inline]
+    fn count_state_errors(&mut self, reply: Frame<'_>) {
+        if reply.is_error() && is_passing_state(reply) {
+            self.state_errors += 1;
+            if self.state_errors.is_multiple_of(STATE_ERRORS_TO_CHECK) {
+                self.link.queue.lock().push(&[b"PING"], Pending::StateCheck);
+            }
+        } else if !matches!(self.in_flight.front(), Some(Pending::Heartbeat { .. })) {
+            self.state_errors = 0;
+        }
     }
 
     fn answer_front(&mut self) {
@@ -304,7 +284,7 @@ impl<'a> Driver<'a> {
             _ => Barrier::default(),
         };
         if barrier.is_open() && self.held.is_empty() {
-            self.answered.drain(..).for_each(|(pending, replies)| complete(pending, Ok(replies)));
+            self.answered.drain(..).for_each(|(pending, replies)| pending.complete(Ok(replies)));
         } else {
             self.held.push_back((barrier, std::mem::take(&mut self.answered)));
         }
@@ -314,5 +294,6 @@ impl<'a> Driver<'a> {
 impl Drop for Driver<'_> {
     fn drop(&mut self) {
         METRICS.shared_links.decrement(1);
+        self.link.endpoint.health.links_up.fetch_sub(1, Relaxed);
     }
 }

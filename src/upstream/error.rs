@@ -23,6 +23,8 @@ pub enum LinkError {
     Congested(usize),
     #[error("all {0} pinned links are in use (limits.pinned_links)")]
     NoPinnedLink(usize),
+    #[error("the breaker is open")]
+    BreakerOpen,
     /// The only error after which a command may have run.
     #[error("lost the connection to Redis, and the command may have run: {0}")]
     InFlight(Arc<LinkError>),
@@ -40,6 +42,12 @@ impl LinkError {
         denies("WRONGPASS") || denies("NOAUTH")
     }
 
+    /// Whether this alone is reason to open the breaker.
+    pub(super) fn shows_outage(&self) -> bool {
+        matches!(self, Self::Silent(_))
+            || matches!(self, Self::Refused(reply) if is_passing_state(Frame(reply)))
+    }
+
     /// What the client is told.
     pub fn reply(&self) -> Bytes {
         match self {
@@ -50,6 +58,11 @@ impl LinkError {
             )),
         }
     }
+}
+
+/// An error that every command gets for a while, whoever sends it.
+pub(super) fn is_passing_state(reply: Frame<'_>) -> bool {
+    ["BUSY ", "LOADING ", "MASTERDOWN "].iter().any(|code| reply.is_error_starting(code))
 }
 
 impl From<io::Error> for LinkError {

@@ -6,7 +6,13 @@
 //! From 7.2 on, Redis sends nothing at all for a wrong password if the connection has other replies
 //! waiting. Counting replies would then take the next one for a yes, so a second RESET marks the end.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -32,11 +38,17 @@ pub struct Gate {
     turn: tokio::sync::Mutex<()>,
     /// Clients whose identical questions have yet to be sent share the answer.
     unsent: Mutex<HashMap<Vec<u8>, Answer>>,
+    answered: AtomicBool,
 }
 
 impl Gate {
     pub(super) fn new(link: OwnedLink) -> Self {
-        Self { link, turn: Default::default(), unsent: Mutex::default() }
+        Self { link, turn: Default::default(), unsent: Mutex::default(), answered: false.into() }
+    }
+
+    /// Whether Redis has ever answered a question.
+    pub(super) fn has_answered(&self) -> bool {
+        self.answered.load(Relaxed)
     }
 
     /// Whether it can put this AUTH or HELLO to Redis without risk to other clients' questions.
@@ -84,6 +96,7 @@ impl Gate {
             self.link.link.ask(&commands, 3 + usize::from(greeting.is_some())).await
         };
         let replies = answer.get_or_init(asking).await.clone()?;
+        self.answered.store(true, Relaxed);
         Ok(match &replies[..] {
             [_, .., reply, _] => reply.clone(),
             _ => Bytes::from_static(WRONG_PASSWORD),

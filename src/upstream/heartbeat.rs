@@ -8,7 +8,10 @@ use redis_protocol::resp3::{
     types::{OwnedFrame, Resp3Frame},
 };
 
-use super::{Link, LinkError, Sender, Wire, audit, endpoint::hello, link::Purpose, queue::Pending};
+use super::{
+    Link, LinkError, Sender, Wire, audit, endpoint::hello, error::is_passing_state, link::Purpose,
+    queue::Pending,
+};
 use crate::{
     clock::Time,
     resp::{Frame, Protocol},
@@ -31,14 +34,21 @@ pub(super) struct Heartbeat {
     /// A primary that became a replica may be cut off from the new one.
     demoted: bool,
     flushed_at: Time,
+    last_proof: Time,
 }
 
 impl Heartbeat {
     pub async fn handshake(link: &Link, wire: &mut Wire) -> Result<Self, LinkError> {
         let sent = Time::now();
         let may_audit = !matches!(link.purpose, Purpose::Gate | Purpose::Feed);
-        let mut heartbeat =
-            Self { tracking: false, may_audit, primary: false, demoted: false, flushed_at: sent };
+        let mut heartbeat = Self {
+            tracking: false,
+            may_audit,
+            primary: false,
+            demoted: false,
+            flushed_at: sent,
+            last_proof: sent,
+        };
         if link.purpose == Purpose::Gate {
             wire.queue(&[b"RESET"]);
             return wire.success().await.map(|_| heartbeat);
@@ -47,6 +57,7 @@ impl Heartbeat {
         greeting.extend([&b"SETNAME"[..], b"nearside"]);
         wire.queue(&greeting);
         let greeted = wire.success().await?;
+        *link.endpoint.greeting.lock() = Bytes::copy_from_slice(&greeted);
         if may_audit {
             wire.queue(audit::COMMAND);
         }
@@ -62,6 +73,11 @@ impl Heartbeat {
         }
         heartbeat.on_beat(link, &greeted, sent);
         Ok(heartbeat)
+    }
+
+    /// When L1 was last known to be true.
+    pub fn last_proof(&self) -> Time {
+        self.last_proof
     }
 
     /// HELLO needs no rights, and names the server's role.
@@ -86,6 +102,7 @@ impl Heartbeat {
 
     pub fn on_beat(&mut self, link: &Link, reply: &Bytes, sent: Time) {
         let Some(primary) = self.tracking.then(|| is_primary(reply)).flatten() else { return };
+        self.last_proof = sent;
         if primary != std::mem::replace(&mut self.primary, primary) {
             self.demoted = !primary;
             link.flush();
@@ -115,11 +132,6 @@ impl Heartbeat {
             sent.min(audited) + TRUST
         });
     }
-}
-
-/// An error that says nothing about rights, and will go away.
-fn is_passing_state(reply: Frame<'_>) -> bool {
-    ["BUSY", "LOADING", "MASTERDOWN"].iter().any(|code| reply.is_error_starting(code))
 }
 
 fn is_granted(link: &Link, tracking_reply: Bytes) -> Result<bool, LinkError> {

@@ -9,14 +9,15 @@ use parking_lot::Mutex;
 use tokio::{sync::oneshot, task::AbortHandle};
 
 use super::{
-    LinkError, Refusal, Replies, Sender, driver,
+    LinkError, Refusal, Replies, Sender,
     endpoint::Endpoint,
     follower::Followers,
     heartbeat::TRUST,
     queue::{Pending, Queue},
+    reconnect,
 };
 use crate::{
-    cache::Partition,
+    cache::{Garbage, Partition, Reserve},
     clock::{AtomicTime, Time},
     config::Credentials,
     telemetry::Throttle,
@@ -36,6 +37,7 @@ pub(super) enum Purpose {
 
 pub struct Link {
     pub l1: Partition,
+    pub reserve: Reserve,
     /// Cleared once Redis turns out not to know hash field TTLs.
     pub has_field_ttls: AtomicBool,
     /// For the warning that this user's reads cannot be kept.
@@ -67,6 +69,7 @@ impl OwnedLink {
         l1: Partition,
     ) -> Self {
         let link = Arc::new(Link {
+            reserve: Reserve::beside(&l1, Time::now()),
             l1,
             has_field_ttls: true.into(),
             rights_log: Throttle::default(),
@@ -81,8 +84,14 @@ impl OwnedLink {
             followers: Followers::default(),
             closed: false.into(),
         });
-        let driver = tokio::spawn(driver::run(Arc::clone(&link))).abort_handle();
+        let driver = tokio::spawn(reconnect::run(Arc::clone(&link))).abort_handle();
         Self { link, driver }
+    }
+}
+
+pub(super) fn discard(garbage: Garbage) {
+    if !garbage.is_small() {
+        tokio::task::spawn_blocking(move || drop(garbage));
     }
 }
 
@@ -196,11 +205,7 @@ impl Link {
     pub(super) fn flush(&self) {
         self.followers.follower.get().inspect(|follower| follower.on_flush());
         self.subscriber().inspect(|subscriber| subscriber.on_flush());
-        let held_memory = !self.l1.is_idle();
-        let garbage = self.l1.flush();
-        if held_memory {
-            tokio::task::spawn_blocking(move || drop(garbage));
-        }
+        discard(self.l1.flush());
     }
 
     /// Forgets all that Redis has said, because data or rights may have changed unannounced.

@@ -11,12 +11,15 @@ mod endpoint;
 mod error;
 mod follower;
 mod gate;
+mod health;
 mod heartbeat;
 mod link;
 mod node;
 mod pinned;
 mod profile;
 mod queue;
+mod reconnect;
+mod recovery;
 mod user;
 mod wire;
 
@@ -24,6 +27,7 @@ pub use barrier::{Barrier, Peers};
 pub use error::LinkError;
 pub use follower::{FeedLink, Follower, Subscriber};
 pub use gate::Gate;
+pub use health::Health;
 pub use link::Link;
 pub use node::Node;
 pub use pinned::PinnedLink;
@@ -38,6 +42,9 @@ declare_metrics! {
     static METRICS: Metrics {
         counter link_drops "Times that a shared link to Redis was lost.",
         counter barriers "Times that a reply waited for another link's invalidations.",
+        counter breaker_opens "Times that the breaker has opened.",
+        gauge breaker_state "The breaker: 0 closed, 1 half-open, 2 open.",
+        gauge deferred_deletes "Keys to delete in Redis before traffic resumes.",
         gauge shared_links "Open connections to Redis that carry many clients.",
         gauge pinned_links "Open connections to Redis that carry one client, idle ones included.",
     }

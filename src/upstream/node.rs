@@ -1,14 +1,19 @@
 //! One Redis server and everything that the sidecar keeps open to it.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::{
-    Gate, Link, LinkError, METRICS, Peers, PinnedLink, User,
+    Gate, Health, Link, LinkError, METRICS, Peers, PinnedLink, User,
     endpoint::Endpoint,
     link::{OwnedLink, Purpose},
+    recovery::DeferredDeletes,
 };
 use crate::{
     cache::{Budget, Partition},
@@ -25,7 +30,8 @@ const MANY_USERS: usize = 256;
 
 pub struct Node {
     pub gate: Gate,
-    endpoint: Arc<Endpoint>,
+    pub(super) endpoint: Arc<Endpoint>,
+    pub(super) deferred: DeferredDeletes,
     budget: Arc<Budget>,
     tracked_keys: usize,
     /// By password too: a user that is deleted and made again is not the same user.
@@ -40,11 +46,7 @@ impl Node {
     /// Starts connecting, and does not wait for Redis.
     pub fn open(settings: &Settings, budget: Arc<Budget>) -> Self {
         std::sync::LazyLock::force(&METRICS);
-        let endpoint = Endpoint::new(
-            settings.upstream.address.clone(),
-            settings.limits.clone(),
-            Arc::default(),
-        );
+        let endpoint = Endpoint::new(settings);
         let open = |purpose, credentials| {
             OwnedLink::open(&endpoint, purpose, credentials, Partition::new(Arc::clone(&budget), 0))
         };
@@ -58,6 +60,7 @@ impl Node {
             tracked_keys: settings.l1.tracked_keys,
             users: Mutex::default(),
             strangers: Mutex::default(),
+            deferred: DeferredDeletes::default(),
             housekeeping,
         }
     }
@@ -65,6 +68,42 @@ impl Node {
     /// The link under the upstream URL's credentials, if it has any.
     pub fn housekeeping(&self) -> Option<&Arc<Link>> {
         self.housekeeping.as_ref().map(|owned| &owned.link)
+    }
+
+    pub fn health(&self) -> &Health {
+        &self.endpoint.health
+    }
+
+    /// The last reply that the server gave to HELLO, in RESP3.
+    pub fn greeting(&self) -> Bytes {
+        self.endpoint.greeting.lock().clone()
+    }
+
+    /// While Redis cannot be asked: the user, if Redis last accepted these credentials. Its link must
+    /// still log in with them before any command of its clients is sent.
+    ///
+    /// If Redis has never been reached, and the upstream URL has no password, none is assumed.
+    pub fn known_user(&self, credentials: &Option<Credentials>) -> Option<Arc<User>> {
+        let known = self.users.lock().get(credentials).filter(|user| user.is_accepted()).cloned();
+        let is_assumed =
+            credentials.is_none() && self.housekeeping.is_none() && !self.gate.has_answered();
+        known.or_else(|| is_assumed.then(|| self.user(None)))
+    }
+
+    /// Redis has refused these credentials. Clients that are in stay in, as on Redis.
+    pub fn note_refusal(&self, credentials: &Option<Credentials>) {
+        self.users.lock().get(credentials).inspect(|user| user.accepted.store(false, Relaxed));
+    }
+
+    pub(super) fn any_credentials(&self) -> Option<Credentials> {
+        let own = self.housekeeping().and_then(|link| link.credentials.clone());
+        own.or_else(|| {
+            self.users
+                .lock()
+                .values()
+                .filter(|user| user.is_accepted())
+                .find_map(|user| user.credentials().cloned())
+        })
     }
 
     pub fn peers(&self) -> &Peers {
@@ -93,6 +132,7 @@ impl Node {
             }
         };
         user.last_used.set(Time::now());
+        user.accepted.store(true, Relaxed);
         user
     }
 
@@ -122,7 +162,7 @@ impl Node {
             self.strangers.lock().clear();
             let now = Time::now();
             self.users.lock().retain(|_, user| {
-                if has_clients(user) {
+                if has_clients(user) || !self.health().is_closed() {
                     user.last_used.set(now);
                 }
                 now.since(user.last_used.get()) < IDLE_USER

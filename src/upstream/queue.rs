@@ -33,12 +33,26 @@ pub(super) enum Pending {
     },
     Discard,
     Select,
+    /// A PING, to learn whether the server as a whole is refusing commands.
+    StateCheck,
     Heartbeat {
         sent: Time,
     },
     Audit {
         sent: Time,
     },
+}
+
+impl Pending {
+    pub fn complete(self, replies: Result<Replies, LinkError>) {
+        match self {
+            Self::Reply(client) => {
+                drop(client.send(replies.map(|mut replies| replies.swap_remove(0))))
+            }
+            Self::Group { then, .. } => then(replies),
+            _ => {}
+        }
+    }
 }
 
 /// Released once the link has been read up to `position`.

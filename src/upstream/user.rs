@@ -1,6 +1,13 @@
 //! The links that serve all the clients who gave the same credentials.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -23,17 +30,28 @@ pub struct User {
     idle: Mutex<Vec<(PinnedLink, Time)>>,
     proving: tokio::sync::Mutex<()>,
     pub(super) last_used: AtomicTime,
+    /// What Redis last said of the credentials.
+    pub(super) accepted: AtomicBool,
 }
 
 impl User {
     pub(super) fn new(shared: OwnedLink) -> Arc<Self> {
         let (idle, proving, last_used) = Default::default();
-        Arc::new(Self { shared, idle, proving, last_used })
+        Arc::new(Self { shared, idle, proving, last_used, accepted: true.into() })
     }
 
     #[inline]
     pub fn link(&self) -> &Arc<Link> {
         &self.shared.link
+    }
+
+    pub(super) fn is_accepted(&self) -> bool {
+        self.accepted.load(Relaxed) && !self.link().is_revoked()
+    }
+
+    /// Resolves when the breaker opens, which ends every conversation on a pinned link.
+    pub fn outage(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.link().endpoint.health.until_open_is(true)
     }
 
     pub fn credentials(&self) -> Option<&Credentials> {

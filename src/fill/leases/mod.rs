@@ -7,6 +7,7 @@
 //!
 //! [`reading`] decides who gets the miss and who waits; [`writing`] plans what a write becomes.
 
+mod absent;
 mod claim;
 mod holder;
 mod ledger;
@@ -23,12 +24,14 @@ use std::{
     time::Duration,
 };
 
+pub use absent::{Absent, Unanswered};
 use bytes::Bytes;
 use claim::Claim;
 pub use holder::Holder;
 use metrics::Counter;
 pub use reading::Reading;
 pub use rewrite::Rewrite;
+pub use scripts::companions;
 use table::Table;
 pub use writing::{Plan, Writes};
 
@@ -98,7 +101,10 @@ impl CacheRule {
                 "Fills not kept, since a delete or overwrite may have come first.",
             ),
             early_refreshes: counter("early_refreshes", "Misses given before a hot key expired."),
-            stale_served: counter("stale_served", "Expired values served during a refill."),
+            stale_served: counter(
+                "stale_served",
+                "Old values served during a refill or an outage.",
+            ),
         };
         Self { settings: settings.clone(), found_in_a_row: 0.into(), metrics }
     }

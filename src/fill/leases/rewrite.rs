@@ -20,7 +20,6 @@ use crate::{
 
 /// A fill's TTL is shortened by up to this share, so that keys written together expire apart.
 const TTL_SPREAD: f64 = 0.1;
-const QUEUED: &[u8] = b"+QUEUED\r\n";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Framing {
@@ -231,7 +230,7 @@ impl Rewrite {
             for (op, reply) in self.with_replies(queued) {
                 match op {
                     Op::Sent { .. } | Op::Skipped { .. } => {
-                        out.extend_from_slice(reply.map_or(QUEUED, |reply| reply.0))
+                        out.extend_from_slice(reply.map_or(write::QUEUED, |reply| reply.0))
                     }
                     _ => {}
                 }

@@ -54,9 +54,13 @@ pub fn wake_waiters(db: u32, key: &[u8]) -> ScriptInvocation<'static> {
     script
 }
 
-/// The keys whose removal voids these keys' leases and their stale copies.
+/// The keys whose removal voids a key's lease and its stale copy.
+pub fn companions(key: &[u8]) -> Vec<Bytes> {
+    vec![Marker.of(key), Stale.of(key)]
+}
+
 pub fn voided_names(keys: &[Bytes]) -> impl Iterator<Item = Bytes> {
-    keys.iter().flat_map(|key| [Marker.of(key), Stale.of(key)])
+    keys.iter().flat_map(|key| companions(key))
 }
 
 pub fn void(db: u32, keys: &[Bytes]) -> ScriptInvocation<'static> {

@@ -1,0 +1,148 @@
+//! Requests while the breaker is not closed. Open, nothing is sent and nothing waits.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::{
+    access::own_greeting,
+    client::Change,
+    fills::{fill_length, writes_of},
+    forward::shareable_transaction,
+    input::Incoming,
+    pipeline::info_reply,
+    route::{Pin, Route},
+    session::{Outcome, Session},
+    start::Start,
+};
+use crate::{
+    breaker::State,
+    clock::Time,
+    command::{Kind, lookup},
+    fill::{
+        Read,
+        leases::{Absent, Unanswered},
+    },
+    resp::{Output, RequestLimits, RequestScanner, write},
+    upstream::LinkError,
+};
+
+/// How long a request that the ramp holds back waits before it asks again.
+const RAMP_PAUSE: Duration = Duration::from_millis(20);
+
+impl Session {
+    /// `None` lets the request take its usual route.
+    #[cold]
+    pub(super) fn start_in_outage(
+        &mut self,
+        route: Route,
+        kind: Kind,
+        incoming: &Incoming<'_>,
+        output: &mut Output,
+        now: Time,
+    ) -> Option<Start> {
+        let health = self.services.node.health();
+        if matches!(route, Route::Quit | Route::HangUp | Route::Reset) || health.admit(now) {
+            return None;
+        }
+        if health.state() != State::Open {
+            return Some(Start::Task(Box::pin(async {
+                tokio::time::sleep(RAMP_PAUSE.mul_f64(0.5 + fastrand::f64())).await;
+                Outcome::TryAgain
+            })));
+        }
+        // What was under way is failing at this moment.
+        if !self.is_quiet() || self.conversation.is_some() {
+            return Some(Start::Later);
+        }
+        let (length, reply) = self.answer_in_outage(kind, incoming, now);
+        Some(match reply {
+            Ok(reply) => {
+                output.push_shared(&reply);
+                Start::Took(length)
+            }
+            // What follows must not run, after Redis is back, as if this had succeeded.
+            Err(error) if kind.sets_state() && length == incoming.request.wire_len() => {
+                Start::Close(error)
+            }
+            Err(error) => {
+                RequestScanner::for_each(&incoming.bytes[..length], RequestLimits::NONE, |_, _| {
+                    output.push(&error);
+                    true
+                });
+                Start::Took(length)
+            }
+        })
+    }
+
+    /// How many bytes of requests are answered, and with what. An error goes to each of them.
+    fn answer_in_outage(
+        &mut self,
+        kind: Kind,
+        incoming: &Incoming<'_>,
+        now: Time,
+    ) -> (usize, Result<Bytes, Bytes>) {
+        let (request, node) = (&incoming.request, &self.services.node);
+        let (single, refusal) = (request.wire_len(), || LinkError::BreakerOpen.reply());
+        let change = Change::asked_by(kind, request);
+        let credentials = change.as_ref().and_then(|change| change.credentials.clone());
+        let user = match (&credentials, &self.client.user) {
+            (None, Some(user)) => Some(user.clone()),
+            _ => node.known_user(&credentials),
+        };
+        let Some(user) = user else {
+            let text = "Redis is unavailable, and had not accepted these credentials before";
+            return (single, Err(write::refusal(text)));
+        };
+        self.client.user = Some(user.clone());
+        let profile = &self.client.profile;
+        let absent = self.leasing.as_ref().map(|leasing| Absent {
+            holder: &leasing.holder,
+            node,
+            user: &user,
+            profile,
+            now,
+        });
+        let reply = match (kind, change) {
+            (Kind::Hello, Some(change)) if change.protocol.is_some() || request.count() == 1 => {
+                self.client.apply(*change, write::OK, node);
+                Some(own_greeting(&node.greeting(), self.client.profile.protocol))
+            }
+            (Kind::Auth | Kind::Label | Kind::Select, Some(change))
+                if kind != Kind::Select || change.db.is_some() =>
+            {
+                self.client.apply(*change, write::OK, node);
+                Some(Bytes::from_static(write::OK))
+            }
+            // Some clients are not ready until INFO has answered.
+            (Kind::Info, _) => Some(info_reply(&[], profile.protocol)),
+            (Kind::Read(reading), _) => {
+                let read =
+                    Read::new(*request, lookup(request), reading, profile.protocol, profile.db);
+                absent.zip(read).and_then(|(absent, read)| absent.read(&read)).map(Bytes::from)
+            }
+            _ => {
+                let limits = self.request_limits(Pin::None);
+                let length = match kind {
+                    Kind::Multi => shareable_transaction(incoming, limits).unwrap_or(single),
+                    _ => fill_length(incoming, limits),
+                };
+                let requests = &incoming.bytes[..length];
+                let answered = absent.map(|absent| {
+                    absent.write(writes_of(absent.holder.leases(), requests), requests)
+                });
+                return (
+                    length,
+                    match answered {
+                        Some(Ok(replies)) => Ok(replies.into()),
+                        Some(Err(Unanswered::TooManyDeferred)) => Err(write::refusal(
+                            "Redis is unavailable, and no more fills can be remembered (limits.deferred_deletes)",
+                        )),
+                        _ => Err(refusal()),
+                    },
+                );
+            }
+        };
+        (single, reply.ok_or_else(refusal))
+    }
+}

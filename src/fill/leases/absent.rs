@@ -1,0 +1,156 @@
+//! Cache keys while Redis cannot be reached: reads are misses, and fills are answered here.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::{Holder, Writes};
+use crate::{
+    cache::{KeyHash, Slot, Tag},
+    clock::Time,
+    command::{Kind, Probe, Reading, Store, lookup},
+    fill::Read,
+    resp::{Protocol, Request, RequestLimits, RequestScanner, write},
+    upstream::{Link, Node, Profile, User},
+};
+
+/// Why writes that came while the breaker was open were not answered as fills.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unanswered {
+    NotFills,
+    TooManyDeferred,
+}
+
+/// One client's view of cache keys during an outage.
+pub struct Absent<'a> {
+    pub holder: &'a Arc<Holder>,
+    pub node: &'a Node,
+    pub user: &'a User,
+    pub profile: &'a Profile,
+    pub now: Time,
+}
+
+impl Absent<'_> {
+    /// A miss, or the stale reply where the rule allows. `None` unless all its keys are cache keys.
+    pub fn read(&self, read: &Read<'_>) -> Option<Vec<u8>> {
+        let (leases, probe) = (self.holder.leases(), read.command.probe(&read.request));
+        let slots: Vec<_> = read
+            .slots()
+            .map(|(_, slot)| Some((slot, leases.rule_for(slot.key)?)))
+            .collect::<Option<_>>()?;
+        let mut reply = Vec::new();
+        if read.reading == Reading::PerKey {
+            write::header(&mut reply, b'*', slots.len());
+        } else if slots.len() > 1 {
+            return None;
+        }
+        for (slot, rule) in slots {
+            if let Some(stale) =
+                self.reserve_link(slot.key).and_then(|link| self.stale(link, &slot, probe))
+            {
+                rule.metrics.stale_served.increment(1);
+                reply.extend_from_slice(&stale);
+                continue;
+            }
+            reply.extend_from_slice(&probe?.miss(read.protocol));
+            if let Some(refill) = leases.table.enter(self.profile.db, slot.key, rule) {
+                refill.ledger(self.now).give_miss(self.holder.id, self.now + rule.memory(), None);
+                self.holder.note_miss(&refill, false, self.now);
+            }
+        }
+        Some(reply)
+    }
+
+    /// The user's link, while the key's rule lets its reserve be used.
+    fn reserve_link(&self, key: &[u8]) -> Option<&Link> {
+        let (window, link) =
+            (self.holder.leases().rule_for(key)?.settings.stale_if_error?, self.user.link());
+        (self.now < link.reserve.as_of() + window).then_some(&**link)
+    }
+
+    fn stale(&self, link: &Link, slot: &Slot<'_>, probe: Option<Probe>) -> Option<Bytes> {
+        let filled = || link.reserve.get(&self.slot_of_fill(slot.key)?);
+        match probe {
+            Some(Probe::Value) => link.reserve.get(slot).or_else(filled),
+            Some(Probe::Existence) => {
+                link.reserve.get(slot).or_else(|| filled().map(|_| ":1\r\n".into()))
+            }
+            _ => link.reserve.get(slot),
+        }
+    }
+
+    /// A string is the same bytes for every command and protocol that reads it.
+    fn slot_of_fill<'k>(&self, key: &'k [u8]) -> Option<Slot<'k>> {
+        Some(Slot::new(key, Tag::new(Tag::NO_COMMAND, Protocol::Resp2, self.profile.db)?, &[]))
+    }
+
+    /// Answers `requests`, which are one fill or a whole transaction, if they are nothing but fills.
+    /// Either way no older value of their keys is served afterwards.
+    pub fn write(&self, mut writes: Writes, requests: &[u8]) -> Result<Vec<u8>, Unanswered> {
+        let (leases, db) = (self.holder.leases(), self.profile.db);
+        let mut only_fills = !writes.is_empty() && writes.overwritten(self.holder, db).is_empty();
+        let mut replaced = Vec::new();
+        RequestScanner::for_each(requests, RequestLimits::NONE, |request, _| {
+            let command = lookup(request);
+            let (store, mut keys) = (command.store(request), command.keys.of(request));
+            if command.kind_of(request).writes()
+                && !matches!(store, Some(Store::StringIfAbsent { .. } | Store::Ttl))
+            {
+                replaced.extend(keys.clone().map(Bytes::copy_from_slice));
+            }
+            let is_frame = matches!(command.kind, Kind::Multi | Kind::Exec);
+            only_fills &=
+                is_frame || (store.is_some() && keys.all(|key| leases.rule_for(key).is_some()));
+            true
+        });
+        replaced.iter().for_each(|key| self.node.peers().void_reserves(KeyHash::of(key)));
+        if !only_fills {
+            writes.rule_out_fills();
+        }
+        let plan = writes.judge(self.holder, db, false);
+        plan.settle(std::iter::repeat(None));
+        let keys: Vec<_> = replaced.iter().map(|key| &key[..]).collect();
+        match only_fills {
+            false => Err(Unanswered::NotFills),
+            true if !self.node.defer_deletes(self.user.credentials(), db, &keys) => {
+                Err(Unanswered::TooManyDeferred)
+            }
+            true => Ok(self.answer(requests, plan.fills.iter().all(|fill| !fill.verdict.dropped))),
+        }
+    }
+
+    fn answer(&self, requests: &[u8], keeps: bool) -> Vec<u8> {
+        let (mut queued, mut results, mut count, mut items) = (None::<Vec<u8>>, Vec::new(), 0, 0);
+        RequestScanner::for_each(requests, RequestLimits::NONE, |request, _| {
+            match lookup(request).store(request) {
+                Some(store) => {
+                    results.extend(store.reply_if_dropped(items, self.profile.protocol));
+                    items += if let Store::Items(pushed) = store { pushed } else { 0 };
+                    count += 1;
+                    queued.iter_mut().for_each(|queued| queued.extend_from_slice(write::QUEUED));
+                    if keeps {
+                        self.keep(request, store);
+                    }
+                }
+                None => _ = queued.get_or_insert_with(|| write::OK.to_vec()),
+            }
+            true
+        });
+        let Some(mut replies) = queued else { return results };
+        write::header(&mut replies, b'*', count);
+        [replies, results].concat()
+    }
+
+    fn keep(&self, request: &Request<'_>, store: Store) {
+        for (key, value) in lookup(request).strings_stored(request, store) {
+            let Some((link, slot)) = self.reserve_link(key).zip(self.slot_of_fill(key)) else {
+                continue;
+            };
+            if matches!(store, Store::String { .. }) || link.reserve.get(&slot).is_none() {
+                let mut body = Vec::new();
+                write::bulk(&mut body, value);
+                link.reserve.keep(&slot, &body);
+            }
+        }
+    }
+}

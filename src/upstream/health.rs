@@ -1,0 +1,60 @@
+//! One server's breaker, as its links and its clients share it.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::{LinkError, METRICS};
+use crate::{
+    breaker::{Breaker, State},
+    clock::Time,
+};
+
+#[derive(Default)]
+pub struct Health {
+    breaker: Mutex<Breaker>,
+    /// The breaker's state again: to wait on, and to check without a lock.
+    state: watch::Sender<State>,
+    is_troubled: AtomicBool,
+    pub(super) links_up: AtomicUsize,
+}
+
+impl Health {
+    #[inline]
+    pub fn is_closed(&self) -> bool {
+        !self.is_troubled.load(Relaxed)
+    }
+
+    pub fn state(&self) -> State {
+        *self.state.borrow()
+    }
+
+    /// Makes a change to the breaker, and tells everyone of its new state.
+    pub fn change<T>(&self, change: impl FnOnce(&mut Breaker) -> T) -> T {
+        let mut breaker = self.breaker.lock();
+        let (result, state) = (change(&mut breaker), breaker.state());
+        if self.state.send_if_modified(|known| std::mem::replace(known, state) != state) {
+            self.is_troubled.store(state != State::Closed, Relaxed);
+            METRICS.breaker_state.set(state as u8);
+            METRICS.breaker_opens.increment((state == State::Open).into());
+        }
+        result
+    }
+
+    pub fn admit(&self, now: Time) -> bool {
+        self.change(|breaker| breaker.admit(now))
+    }
+
+    pub fn open(&self, cause: &LinkError) {
+        if self.change(Breaker::open) {
+            tracing::warn!(%cause, "the breaker is open: nothing goes to Redis until it answers again");
+        }
+    }
+
+    /// Resolves when the breaker is, or is not, open.
+    pub fn until_open_is(&self, open: bool) -> impl Future<Output = ()> + Send + use<> {
+        let mut state = self.state.subscribe();
+        async move { drop(state.wait_for(|state| (*state == State::Open) == open).await) }
+    }
+}

@@ -1,0 +1,91 @@
+//! Keeps a shared link connected, and tells the breaker when it cannot.
+
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use tokio::time::{Instant, sleep};
+
+use super::{Link, LinkError, driver::Driver, heartbeat::Heartbeat, link::Purpose};
+use crate::{breaker::State, clock::Time};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(20);
+const MAX_BACKOFF: Duration = Duration::from_millis(500);
+/// Wrong credentials in the URL will not mend soon, and each try is an entry in the ACL log.
+const DENIED_BACKOFF: Duration = Duration::from_secs(10);
+const FAILED_CONNECTS_TO_OPEN: u32 = 3;
+
+/// A command is written once at most: none survives its connection.
+pub(super) async fn run(link: Arc<Link>) {
+    let (endpoint, health) = (&link.endpoint, &link.endpoint.health);
+    let (mut backoff, mut failed_connects) = (Duration::ZERO, 0);
+    loop {
+        let started = Instant::now();
+        let connecting = endpoint.in_time(async {
+            let mut wire = endpoint.connect().await?;
+            let heartbeat = Heartbeat::handshake(&link, &mut wire).await?;
+            Ok(Driver::new(&link, wire, heartbeat))
+        });
+        let connected = tokio::select! {
+            biased;
+            () = health.until_open_is(true) => Err(LinkError::BreakerOpen),
+            connected = connecting => connected,
+        };
+        failed_connects = if connected.is_ok() { 0 } else { failed_connects + 1 };
+        let error = match connected {
+            Ok(driver) => driver.serve().await,
+            Err(error) => error,
+        };
+        // A server that turns away one link while it serves others is not down.
+        let is_alone = health.links_up.load(Relaxed) == 0 && !error.is_denial();
+        if error.shows_outage() || (failed_connects >= FAILED_CONNECTS_TO_OPEN && is_alone) {
+            health.open(&error);
+        }
+        // Only a link that had been up for a while is worth trying again at once.
+        let was_steady = failed_connects == 0 && started.elapsed() > MAX_BACKOFF;
+        backoff = if was_steady {
+            Duration::ZERO
+        } else {
+            (backoff * 2).clamp(FIRST_BACKOFF, MAX_BACKOFF)
+        };
+        let revoked = error.is_denial() && link.purpose == Purpose::Clients;
+        let is_open = health.state() == State::Open;
+        link.revoked.store(revoked, Relaxed);
+        fail_unsent(&link, &error, is_open || !was_steady);
+        if revoked {
+            let user = link.user_name();
+            return tracing::info!(%user, "Redis no longer accepts these credentials; their clients are closed");
+        }
+        if is_open {
+            health.until_open_is(false).await;
+            (backoff, failed_connects) = (Duration::ZERO, 0);
+        } else {
+            if endpoint.outage_log.allows(Time::now()) {
+                tracing::warn!(upstream = %endpoint.address, %error, "no connection to Redis; retrying");
+            }
+            let pause = if error.is_denial() { DENIED_BACKOFF } else { backoff };
+            tokio::select! {
+                () = sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)) => {}
+                () = health.until_open_is(true) => {}
+            }
+        }
+        link.queue.lock().outage = None;
+    }
+}
+
+/// Readies the link for a new connection. With `lasting`, new commands fail until the next try.
+fn fail_unsent(link: &Link, error: &LinkError, lasting: bool) {
+    let mut queue = link.queue.lock();
+    link.l1.advance_to(queue.end);
+    link.flush();
+    link.l1.forget_tracked_names();
+    queue.outage = lasting.then(|| error.clone());
+    queue.db = 0;
+    queue.proven_dbs.clear();
+    queue.bytes.clear();
+    queue.waiters.clear();
+    let unsent = std::mem::take(&mut queue.pending);
+    drop(queue);
+    unsent.into_iter().for_each(|pending| pending.complete(Err(error.clone())));
+}

@@ -1,0 +1,153 @@
+//! Brings a node back after its breaker has opened: probe, delete what is owed, then ramp up.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use bytes::Bytes;
+use foldhash::HashSet;
+use parking_lot::Mutex;
+use tokio::time::{sleep, timeout};
+
+use super::{
+    LinkError, METRICS, Node, Wire,
+    endpoint::{Endpoint, hello},
+    error::is_passing_state,
+};
+use crate::{
+    breaker::{Breaker, State},
+    clock::Time,
+    config::Credentials,
+    resp::{Frame, Protocol},
+};
+
+/// Each sidecar waits a random time up to this between probes, which spreads a fleet's return.
+const PROBE_PAUSE: Duration = Duration::from_millis(400);
+/// Short, so that a probe lost in a silent network does not delay the next.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
+const DELETES_AT_ONCE: usize = 500;
+/// Lets the links, which wake when the breaker half-opens, take commands again.
+const LINKS_WAKE: Duration = Duration::from_millis(10);
+
+/// Keys whose fills were answered and not sent. Each is deleted as the user who wrote it.
+#[derive(Default)]
+pub(super) struct DeferredDeletes(Mutex<HashSet<Deferred>>);
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Deferred {
+    credentials: Option<Credentials>,
+    db: u32,
+    key: Bytes,
+}
+
+/// The sidecar's own keys that go with a deleted key.
+pub type Companions = fn(&[u8]) -> Vec<Bytes>;
+
+impl Node {
+    /// Notes all of `keys` or none, and tells which: the list is bounded, and closes with the breaker.
+    pub fn defer_deletes(
+        &self,
+        credentials: Option<&Credentials>,
+        db: u32,
+        keys: &[&[u8]],
+    ) -> bool {
+        let deferred = |key: &&[u8]| Deferred {
+            credentials: credentials.cloned(),
+            db,
+            key: Bytes::copy_from_slice(key),
+        };
+        let mut list = self.deferred.0.lock();
+        let new: Vec<_> = keys.iter().map(deferred).filter(|key| !list.contains(key)).collect();
+        let fits = list.len() + new.len() <= self.endpoint.limits.deferred_deletes
+            && self.health().state() == State::Open;
+        if fits {
+            list.extend(new);
+            METRICS.deferred_deletes.set(list.len() as f64);
+        }
+        fits
+    }
+
+    /// Runs for as long as the sidecar does.
+    pub async fn recover(&self, companions: Companions) {
+        let health = self.health();
+        loop {
+            health.until_open_is(true).await;
+            sleep(PROBE_PAUSE.mul_f64(0.25 + 0.75 * fastrand::f64())).await;
+            if !matches!(timeout(PROBE_TIMEOUT, self.probe()).await, Ok(Ok(()))) {
+                continue;
+            }
+            health.change(Breaker::probe_succeeded);
+            if let Err(error) = self.delete_deferred(companions).await {
+                health.open(&error);
+                continue;
+            }
+            sleep(LINKS_WAKE).await;
+            health.change(|breaker| breaker.start_ramp(Time::now()));
+            tracing::info!("Redis answers again, and traffic resumes");
+            if timeout(Breaker::RAMP, health.until_open_is(true)).await.is_err() {
+                health.change(|breaker| breaker.advance(Time::now() + Breaker::RAMP));
+            }
+        }
+    }
+
+    /// As a user if there is one, since a server tells a stranger nothing of its state.
+    async fn probe(&self) -> Result<(), LinkError> {
+        let mut wire = match log_in(&self.endpoint, self.any_credentials().as_ref()).await {
+            Err(error) if error.is_denial() => return Ok(()),
+            wire => wire?,
+        };
+        wire.queue(&[b"PING"]);
+        usable(wire.reply().await?).map(drop)
+    }
+
+    async fn delete_deferred(&self, companions: Companions) -> Result<(), LinkError> {
+        let mut by_user = foldhash::HashMap::<_, BTreeMap<_, Vec<_>>>::default();
+        for Deferred { credentials, db, key } in self.deferred.0.lock().iter().cloned() {
+            by_user.entry(credentials).or_default().entry(db).or_default().push(key);
+        }
+        for (credentials, by_db) in by_user {
+            let endpoint = &self.endpoint;
+            let mut wire = match endpoint.in_time(log_in(endpoint, credentials.as_ref())).await {
+                // Redis would have refused the fills too.
+                Err(error) if error.is_denial() => continue,
+                wire => wire?,
+            };
+            for (db, keys) in by_db {
+                if db != 0 {
+                    wire.queue(&[b"SELECT", db.to_string().as_bytes()]);
+                    if Frame(&usable(endpoint.in_time(wire.reply()).await?)?).is_error() {
+                        continue;
+                    }
+                }
+                for keys in keys.chunks(DELETES_AT_ONCE) {
+                    endpoint.in_time(delete(&mut wire, keys, companions)).await?;
+                }
+            }
+        }
+        *self.deferred.0.lock() = HashSet::default();
+        METRICS.deferred_deletes.set(0);
+        Ok(())
+    }
+}
+
+async fn log_in(endpoint: &Endpoint, credentials: Option<&Credentials>) -> Result<Wire, LinkError> {
+    let mut wire = endpoint.connect().await?;
+    wire.queue(&hello(Protocol::Resp2, credentials));
+    wire.success().await?;
+    Ok(wire)
+}
+
+/// One command for each key, so that a key which the user may not write spoils no other.
+async fn delete(wire: &mut Wire, keys: &[Bytes], companions: Companions) -> Result<(), LinkError> {
+    let names: Vec<_> = keys.iter().flat_map(|key| companions(key)).collect();
+    wire.queue(
+        &[&b"UNLINK"[..]].into_iter().chain(names.iter().map(|name| &name[..])).collect::<Vec<_>>(),
+    );
+    keys.iter().for_each(|key| wire.queue(&[b"DEL", key]));
+    for _ in 0..=keys.len() {
+        usable(wire.reply().await?)?;
+    }
+    Ok(())
+}
+
+fn usable(reply: Bytes) -> Result<Bytes, LinkError> {
+    if is_passing_state(Frame(&reply)) { Err(LinkError::Refused(reply)) } else { Ok(reply) }
+}
