@@ -1,12 +1,13 @@
 //! The CLIENT family speaks of the app's connection, never of a link that others share.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use harness::{Client, Flavour, Protocol, Redis, eventually, on_every_flavour};
 
 use super::await_field;
 use crate::differential::{Twins, in_every_setting};
-use crate::support::{nearside, stack};
+use crate::support::{nearside, sidecar, stack};
 
 /// One field of a line of CLIENT INFO or CLIENT LIST.
 fn field<'a>(line: &'a str, name: &str) -> Option<&'a str> {
@@ -219,4 +220,23 @@ fn no_touch_keeps_one_connections_reads_from_counting_as_use() {
             .outsider()
             .calls(["OBJECT FREQ key", "OBJECT FREQ other"]);
     });
+}
+
+/// CLIENT ID gives the client a link of its own, which its other commands do not use.
+#[test]
+fn an_active_client_that_asked_for_its_id_is_not_closed_as_idle() {
+    let redis = Redis::builder(Flavour::any()).args(["--timeout", "1"]);
+    let redis = redis.start();
+    let sidecar = sidecar(redis.url());
+    let mut app = sidecar.client();
+    let id = app.call("CLIENT ID");
+    // When Redis has closed two idle connections in turn, it has had time to close ours.
+    for _ in 0..2 {
+        let mut idle = redis.client();
+        eventually("Redis closes an idle connection", || {
+            assert!(app.call("INCR counter").int() > 0);
+            !idle.is_quiet_for(Duration::from_millis(20))
+        });
+    }
+    assert_eq!(app.call("CLIENT ID"), id);
 }

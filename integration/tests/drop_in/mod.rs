@@ -3,6 +3,7 @@
 mod blocking;
 mod client_command;
 mod connection;
+mod nul_in_options;
 mod observability;
 mod protocol_errors;
 mod pubsub;

@@ -91,6 +91,17 @@ fn a_large_value_and_a_command_with_many_arguments_pass_intact() {
 }
 
 #[test]
+fn a_read_may_name_one_key_thousands_of_times() {
+    let twins = Twins::start(Flavour::any());
+    let mut pair = twins.pair(Protocol::Resp2);
+    let read = format!("MGET{}", " key".repeat(20_000));
+    for value in ["old", "new"] {
+        pair.ok(["SET", "key", value]);
+        pair.calls([&read; 3]);
+    }
+}
+
+#[test]
 fn commands_sent_before_a_half_close_are_run_and_answered() {
     let twins = Twins::start(Flavour::any());
     let mut pair = twins.pair(Protocol::Resp2);

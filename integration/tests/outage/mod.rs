@@ -1,1 +1,3 @@
 //! The breaker, and the limits on clients.
+
+mod hiccups;

@@ -12,6 +12,7 @@ mod p3_order_through_redis;
 mod p4_bounded_staleness;
 mod p5_never_past_a_ttl;
 mod p6_no_write_lost;
+mod p6_no_write_misplaced;
 mod p7_no_added_access;
 mod p8_bounded_memory;
 mod strict;

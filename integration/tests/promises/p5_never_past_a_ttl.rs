@@ -158,3 +158,28 @@ fn a_hash_field_is_gone_when_its_own_ttl_ends() {
         }
     });
 }
+
+/// In that millisecond Redis still gives the field's value, but says that it has no such field.
+#[test]
+fn a_hash_field_read_in_its_last_millisecond_is_not_kept() {
+    on_every_flavour(|flavour| {
+        if flavour == Flavour::Redis7 {
+            return; // Its fields have no TTLs.
+        }
+        let (redis, sidecar) = stack(flavour);
+        let (mut app, mut direct) = (sidecar.client(), redis.client());
+        direct.ok("DEBUG SET-ACTIVE-EXPIRE 0");
+        for round in 0..50 {
+            direct.call(format!("HSET hash:{round} lasting a brief b"));
+            direct.call(format!("HPEXPIRE hash:{round} 5 FIELDS 1 brief"));
+            let expiry = after_millis(5);
+            loop {
+                let expired = Instant::now() > expiry;
+                if app.call(format!("HGET hash:{round} brief")).is_nil() {
+                    break;
+                }
+                assert!(!expired, "served late in round {round}");
+            }
+        }
+    });
+}
