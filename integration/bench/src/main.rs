@@ -4,6 +4,7 @@
 //! - `data`, `workload`: what a row stores and sends.
 //! - `rig`, `machine`: the servers, and the cores that they run on.
 //! - `load`: the generator.
+//! - `stampede`: cache-aside clients and apps, for the group of that name.
 //! - `compare`, `audit`, `report`: taking turns, checking GEO replies, and printing.
 
 mod audit;
@@ -15,6 +16,7 @@ mod machine;
 mod options;
 mod report;
 mod rig;
+mod stampede;
 mod workload;
 
 use anyhow::{Context, Result};

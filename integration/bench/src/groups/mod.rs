@@ -7,6 +7,7 @@ mod keys;
 mod memory;
 mod modes;
 mod network;
+mod stampede;
 mod uncached;
 mod values;
 
@@ -21,6 +22,7 @@ use crate::workload::Workload;
 pub const ALL: &[Group] = &[
     keys::GROUP,
     geo::GROUP,
+    stampede::GROUP,
     network::GROUP,
     memory::GROUP,
     uncached::GROUP,

@@ -2,7 +2,7 @@
 
 use clap::ValueEnum;
 
-use super::{Comparison, Figure, Run, Target};
+use super::{Comparison, Figure, Goal, Run, Target};
 use crate::rig::Peer;
 
 /// Rates against their targets, then each peer's latency and cost.
@@ -108,29 +108,27 @@ fn spread(rates: impl ExactSizeIterator<Item = f64> + Clone) -> Option<f64> {
 }
 
 pub fn figure_table(figures: &[Figure]) -> String {
+    let has_direct = figures.iter().any(|figure| figure.direct.is_some());
+    let mut header = vec!["Figure"];
+    header.extend(has_direct.then_some(Peer::Redis.name()));
+    header.extend([Peer::Nearside.name(), "Target", "Result"]);
+
     let line = |figure: &Figure| {
-        let Figure {
-            name,
-            value,
-            unit,
-            limit,
-        } = *figure;
-        let mut cells = vec![
-            name.to_owned(),
-            value.map_or("not reached".into(), |value| {
-                format!("{} {unit}", number(value))
-            }),
-        ];
-        if let Some(limit) = limit {
-            let met = value.is_some_and(|value| value < limit);
-            cells.extend([format!("under {limit} {unit}"), result(met)]);
+        let Figure { value, unit, .. } = *figure;
+        let amount = |value| format!("{} {unit}", number(value));
+        let mut cells = vec![figure.name.clone()];
+        cells.extend(has_direct.then(|| figure.direct.map(amount).unwrap_or_default()));
+        cells.push(value.map_or("not reached".into(), amount));
+        if let Some(goal) = figure.goal {
+            let (target, met) = match goal {
+                Goal::Under(limit) => (format!("under {limit}"), value.is_some_and(|v| v < limit)),
+                Goal::Exactly(wanted) => (format!("exactly {wanted}"), value == Some(wanted)),
+            };
+            cells.extend([format!("{target} {unit}"), result(met)]);
         }
         cells
     };
-    table(
-        &["Figure", "Nearside", "Target", "Result"],
-        figures.iter().map(line),
-    )
+    table(&header, figures.iter().map(line))
 }
 
 fn result(met: bool) -> String {

@@ -76,29 +76,48 @@ fn median(mut values: Vec<f64>) -> Option<f64> {
 
 /// A single measurement, from a scenario that compares no rates.
 pub struct Figure {
-    pub name: &'static str,
+    pub name: String,
     /// Nothing if the scenario never reached the state in which it can be measured.
     pub value: Option<f64>,
+    /// The same measurement without the sidecar, where there is one.
+    pub direct: Option<f64>,
     pub unit: &'static str,
-    /// The target: the value must be below this.
-    pub limit: Option<f64>,
+    pub goal: Option<Goal>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Goal {
+    Under(f64),
+    Exactly(f64),
 }
 
 impl Figure {
-    pub fn new(name: &'static str, value: impl Into<Option<f64>>, unit: &'static str) -> Self {
+    pub fn new(name: impl Into<String>, value: impl Into<Option<f64>>, unit: &'static str) -> Self {
         Self {
-            name,
+            name: name.into(),
             value: value.into(),
+            direct: None,
             unit,
-            limit: None,
+            goal: None,
+        }
+    }
+
+    pub fn beside(self, direct: impl Into<Option<f64>>) -> Self {
+        Self {
+            direct: direct.into(),
+            ..self
+        }
+    }
+
+    pub fn aiming(self, goal: Goal) -> Self {
+        Self {
+            goal: Some(goal),
+            ..self
         }
     }
 
     pub fn under(self, limit: f64) -> Self {
-        Self {
-            limit: Some(limit),
-            ..self
-        }
+        self.aiming(Goal::Under(limit))
     }
 }
 
