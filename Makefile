@@ -17,6 +17,6 @@ setup:
 
 # Compare the sidecar with Redis, twemproxy and a floor server. ARGS go to the benchmark.
 bench:
-	@scripts/setup.sh bench
+	@scripts/setup.sh bench clients
 	cargo build --release
 	cargo run --release -p bench -- --sidecar target/release/nearside $(ARGS)

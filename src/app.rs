@@ -12,7 +12,7 @@ use tokio::{
 
 use crate::{
     admin,
-    config::{Limits, Settings},
+    config::{Address, Limits, Settings},
     dispatch::Services,
     frontend::Listener,
 };
@@ -76,8 +76,10 @@ async fn serve(settings: &Settings) -> Result<(), StartError> {
     for listener in listeners {
         tasks.spawn(listener.serve(Arc::clone(&services), Arc::clone(&room)));
     }
-    tracing::info!(
-        listen = %addresses.join(","),
+    if let Address::Standalone { size } = settings.upstream.address {
+        tracing::warn!(bytes = size, "standalone: there is no Redis, and nothing is saved");
+    }
+    tracing::info!(listen = %addresses.join(","),
         upstream = %settings.upstream,
         admin = %admin_address,
         l1_bytes = settings.l1.size,

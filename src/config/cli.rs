@@ -14,6 +14,10 @@ pub struct Cli {
     #[arg(long, global = true, value_name = "URL")]
     upstream: Option<String>,
 
+    /// Serve from memory, with no Redis. Nothing is saved
+    #[arg(long, global = true, num_args = 0, default_missing_value = "true")]
+    standalone: Option<String>,
+
     /// Where apps connect: IP:PORT or unix:PATH; repeatable [default: 127.0.0.1:6380]
     #[arg(long, global = true, value_name = "ADDR")]
     listen: Vec<String>,
@@ -70,6 +74,7 @@ impl Cli {
     pub(super) fn values(&self, setting: &str) -> &[String] {
         match setting {
             "upstream" => self.upstream.as_slice(),
+            "standalone" => self.standalone.as_slice(),
             "listen" => &self.listen,
             "admin" => self.admin.as_slice(),
             "l1.size" => self.l1_size.as_slice(),

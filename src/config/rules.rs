@@ -6,7 +6,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use super::section::Section;
-use super::{CacheSettings, ConfigError, Invalid, Pattern, values};
+use super::{CacheSettings, ConfigError, Invalid, OriginSettings, Pattern, values};
 
 #[derive(Clone, Debug)]
 pub struct Rule {
@@ -18,6 +18,8 @@ pub struct Rule {
     pub l1_ttl: Option<Duration>,
     /// Set if these keys can be recomputed.
     pub cache: Option<CacheSettings>,
+    /// Set if the sidecar recomputes them itself. They are then cache keys.
+    pub origin: Option<OriginSettings>,
 }
 
 impl Rule {
@@ -31,6 +33,7 @@ impl Rule {
                 l1: true,
                 l1_ttl: None,
                 cache,
+                origin: None,
             })
         };
         patterns.split(',').map(rule).collect()
@@ -42,13 +45,20 @@ impl Rule {
         let l1 = section.get("l1", values::switch)?;
         let l1_ttl = section.get("l1_ttl", values::duration)?;
         let cache = CacheSettings::read(section)?;
+        let origin = section.table("origin")?;
         section.finish()?;
+        let keys = keys.ok_or_else(|| section.error("keys", "is required"))?;
+        let origin = OriginSettings::read(origin, &keys)?;
+        if origin.is_some() && cache.is_none() {
+            return Err(section.error("cache", "must be true, since the rule has an origin"));
+        }
         Ok(Self {
             name: name.unwrap_or_else(|| format!("rule-{number}")),
-            keys: keys.ok_or_else(|| section.error("keys", "is required"))?,
+            keys,
             l1: l1.unwrap_or(true),
             l1_ttl,
             cache,
+            origin,
         })
     }
 }
@@ -169,6 +179,7 @@ mod tests {
             l1: true,
             l1_ttl: None,
             cache: None,
+            origin: None,
         }
     }
 

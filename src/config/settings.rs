@@ -9,11 +9,12 @@ use std::{env, fmt, thread};
 use super::file::File;
 use super::section::{Overrides, Section};
 use super::{
-    Address, Cli, ConfigError, GeoSettings, Invalid, L1Settings, Limits, ListenAddr, Rule, Rules,
-    Upstream, listen, values,
+    Address, Cli, ConfigError, EventsSettings, GeoSettings, Invalid, L1Settings, Limits,
+    ListenAddr, Rule, Rules, Upstream, listen, values,
 };
 
 const MOST_DEFAULT_THREADS: usize = 4;
+const STANDALONE_SIZE: usize = 256 << 20;
 
 /// `Debug` prints every setting and hides secrets.
 #[derive(Clone, Debug)]
@@ -30,6 +31,7 @@ pub struct Settings {
     pub rules: Rules,
     /// Independent lock nodes. With none, the upstream holds the locks.
     pub redlock: Vec<Upstream>,
+    pub events: Vec<EventsSettings>,
 }
 
 impl Settings {
@@ -72,10 +74,23 @@ impl Settings {
         if redlock.iter().map(|node| &node.address).collect::<HashSet<_>>().len() < redlock.len() {
             return Err(top.error("redlock", "names a node twice, which would give it two votes"));
         }
+        let events = EventsSettings::read_all(top.tables("events")?, &rules)?;
+        if !events.is_empty() && !cfg!(feature = "kafka") {
+            return Err(top.error("events", "needs a build with the Cargo feature kafka"));
+        }
+        let standalone = top.get("standalone", values::switch)?.unwrap_or(false);
+        let size = top.get("standalone_size", values::size)?.unwrap_or(STANDALONE_SIZE);
         // Before anything is called missing, since it may only be misspelt.
         top.finish()?;
 
-        let upstream = upstream.ok_or(ConfigError::at(
+        if standalone && (upstream.is_some() || !redlock.is_empty()) {
+            return Err(
+                top.error("standalone", "uses no Redis, so upstream and redlock must not be set")
+            );
+        }
+        let in_process = standalone
+            .then_some(Upstream { address: Address::Standalone { size }, credentials: None });
+        let upstream = upstream.or(in_process).ok_or(ConfigError::at(
             "upstream is required",
             "pass --upstream redis://127.0.0.1:6379, or set it in NEARSIDE_UPSTREAM or a --config file",
         ))?;
@@ -97,6 +112,7 @@ impl Settings {
             limits,
             rules,
             redlock,
+            events,
         })
     }
 }

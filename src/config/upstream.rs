@@ -28,6 +28,10 @@ pub enum Address {
         port: u16,
     },
     Unix(PathBuf),
+    /// A server inside this process, with so many bytes for its keys.
+    Standalone {
+        size: usize,
+    },
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -125,6 +129,7 @@ impl fmt::Display for Upstream {
         f.write_str(match self.address {
             Address::Tcp { .. } => "redis://",
             Address::Unix(_) => "unix://",
+            Address::Standalone { .. } => "",
         })?;
         if let Some(credentials) = &self.credentials {
             write!(f, "{credentials:?}@")?;
@@ -139,6 +144,7 @@ impl fmt::Display for Address {
             Self::Tcp { host, port } if host.contains(':') => write!(f, "[{host}]:{port}"),
             Self::Tcp { host, port } => write!(f, "{host}:{port}"),
             Self::Unix(path) => path.display().fmt(f),
+            Self::Standalone { .. } => f.write_str("standalone"),
         }
     }
 }

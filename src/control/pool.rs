@@ -19,6 +19,7 @@ use tokio::sync::Notify;
 use crate::{
     clock::Time,
     config::{Address, Upstream},
+    standalone::Standalone,
 };
 
 /// A client's read may be waiting on the answer.
@@ -49,8 +50,13 @@ struct Outage {
 /// bb8-redis cannot tell a broken connection without a PING for each use, and bb8 lets callers wait
 /// out their timeout when a server refuses to connect. This adds both.
 struct Manager {
-    redis: RedisConnectionManager,
+    server: Server,
     outage: Arc<Outage>,
+}
+
+enum Server {
+    Redis(RedisConnectionManager),
+    Standalone(Standalone),
 }
 
 #[derive(Clone)]
@@ -64,8 +70,17 @@ impl bb8::ManageConnection for Manager {
     type Error = RedisError;
 
     async fn connect(&self) -> Result<Connection, RedisError> {
-        let mut redis =
-            self.redis.connect().await.inspect_err(|error| self.outage.begin(&error.into()))?;
+        let connected = match &self.server {
+            Server::Redis(manager) => manager.connect().await,
+            Server::Standalone(server) => {
+                let connected =
+                    MultiplexedConnection::new(&RedisConnectionInfo::default(), server.pipe())
+                        .await;
+                // Its task ends with the connection.
+                connected.map(|(connection, driver)| (tokio::spawn(driver), connection).1)
+            }
+        };
+        let mut redis = connected.inspect_err(|error| self.outage.begin(&error.into()))?;
         redis.set_response_timeout(TIMEOUT);
         Ok(Connection { redis, broken: Arc::default() })
     }
@@ -113,6 +128,9 @@ impl Pool {
         let address = match &server.address {
             Address::Tcp { host, port } => ConnectionAddr::Tcp(host.clone(), *port),
             Address::Unix(path) => ConnectionAddr::Unix(path.clone()),
+            Address::Standalone { .. } => {
+                return Err(std::io::Error::other("it has no address").into());
+            }
         };
         let mut login = RedisConnectionInfo::default().set_skip_set_lib_name();
         if let Some(credentials) = &server.credentials {
@@ -124,16 +142,23 @@ impl Pool {
             .into_connection_info()?
             .set_redis_settings(login)
             .set_tcp_settings(TcpSettings::default().set_nodelay(true));
+        Ok(Self::of(Server::Redis(RedisConnectionManager::new(info)?)))
+    }
+
+    pub fn standalone(server: Standalone) -> Arc<Self> {
+        Self::of(Server::Standalone(server))
+    }
+
+    fn of(server: Server) -> Arc<Self> {
         let outage = Arc::<Outage>::default();
-        let manager =
-            Manager { redis: RedisConnectionManager::new(info)?, outage: Arc::clone(&outage) };
+        let manager = Manager { server, outage: Arc::clone(&outage) };
         // One connection carries any number of calls at once, and keeps them in order.
         let pool = bb8::Pool::builder()
             .max_size(1)
             .max_lifetime(None)
             .retry_connection(false)
             .connection_timeout(TIMEOUT);
-        Ok(Arc::new(Self { pool: pool.build_unchecked(manager), outage }))
+        Arc::new(Self { pool: pool.build_unchecked(manager), outage })
     }
 
     /// Whether a call now would fail without trying.
@@ -143,6 +168,13 @@ impl Pool {
 
     pub async fn query<T: FromRedisValue>(&self, command: &redis::Cmd) -> Result<T, ControlError> {
         self.call(|mut redis| async move { command.query_async(&mut redis).await }).await
+    }
+
+    pub async fn pipeline<T: FromRedisValue>(
+        &self,
+        commands: &redis::Pipeline,
+    ) -> Result<T, ControlError> {
+        self.call(|mut redis| async move { commands.query_async(&mut redis).await }).await
     }
 
     pub async fn run<T: FromRedisValue>(

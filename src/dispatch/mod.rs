@@ -30,12 +30,13 @@ pub use session::{Session, Turn};
 
 use crate::{
     cache::Budget,
-    config::{Consistency, Limits, Settings},
+    config::{Address, Consistency, Limits, Settings},
     control::Pool,
     fill::{
         Loader, Tiler,
         leases::{self, Leases},
     },
+    standalone::Standalone,
     telemetry::declare_metrics,
     upstream::Node,
 };
@@ -54,6 +55,9 @@ declare_metrics! {
 pub struct Services {
     pub node: Node,
     pub limits: Limits,
+    /// The pool for the sidecar's own commands to the upstream.
+    pub control: Arc<Pool>,
+    standalone: Option<Standalone>,
     tiler: Arc<Tiler>,
     loader: Arc<Loader>,
     /// `None` if no key is a cache key.
@@ -65,13 +69,22 @@ impl Services {
     pub fn start(settings: &Settings) -> Result<Arc<Self>, redis::RedisError> {
         LazyLock::force(&METRICS);
         let budget = Budget::new(settings.l1.size);
-        let node = Node::open(settings, Arc::clone(&budget));
+        let standalone = match settings.upstream.address {
+            Address::Standalone { size } => Some(Standalone::new(size)),
+            _ => None,
+        };
+        let control = standalone
+            .clone()
+            .map_or_else(|| Pool::new(&settings.upstream), |server| Ok(Pool::standalone(server)))?;
+        let node = Node::open(settings, Arc::clone(&budget), standalone.clone());
         let loader = Arc::new(Loader { rules: settings.rules.clone(), l1_ttl: settings.l1.ttl });
         Ok(Arc::new(Self {
             tiler: Tiler::new(settings, budget, node.housekeeping().cloned()),
             node,
             limits: settings.limits.clone(),
-            leases: Leases::new(settings, Arc::clone(&loader), Pool::new(&settings.upstream)?)?,
+            leases: Leases::new(settings, Arc::clone(&loader), Arc::clone(&control))?,
+            control,
+            standalone,
             loader,
             consistency: settings.consistency,
         }))
@@ -84,6 +97,11 @@ impl Services {
                 leases.tidy().await;
             }
         };
-        tokio::join!(self.node.tidy(), self.node.recover(leases::companions), leases);
+        let expiry = async {
+            if let Some(standalone) = self.standalone.clone() {
+                standalone.expire_keys().await;
+            }
+        };
+        tokio::join!(expiry, self.node.tidy(), self.node.recover(leases::companions), leases);
     }
 }

@@ -43,6 +43,7 @@ mod plan;
 mod query;
 mod region;
 mod reply;
+pub mod scan;
 mod search;
 mod sphere;
 #[cfg(test)]

@@ -15,6 +15,7 @@ use crate::{
     config::{Address, Credentials, Limits, Settings},
     resp::Protocol,
     socket::Socket,
+    standalone::Standalone,
     telemetry::Throttle,
 };
 
@@ -26,6 +27,7 @@ const FIRST_GREETING: &str = "%7\r\n+server\r\n+redis\r\n+version\r\n+7.0.0\r\n+
 
 pub(super) struct Endpoint {
     pub address: Address,
+    standalone: Option<Standalone>,
     pub limits: Limits,
     pub audit: Audit,
     pub peers: Arc<Peers>,
@@ -39,10 +41,11 @@ pub(super) struct Endpoint {
 }
 
 impl Endpoint {
-    pub fn new(settings: &Settings) -> Arc<Self> {
+    pub fn new(settings: &Settings, standalone: Option<Standalone>) -> Arc<Self> {
         let mut cache_rules = settings.rules.iter().filter_map(|rule| rule.cache.as_ref());
         Arc::new(Self {
             address: settings.upstream.address.clone(),
+            standalone,
             limits: settings.limits.clone(),
             audit: Audit::default(),
             peers: Arc::default(),
@@ -63,6 +66,9 @@ impl Endpoint {
                     &TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE),
                 )?;
                 Socket::tcp(stream)?
+            }
+            Address::Standalone { .. } => {
+                self.standalone.as_ref().ok_or(LinkError::Closed)?.connect()
             }
             Address::Unix(path) => Socket::new(UnixStream::connect(path).await?),
         };

@@ -20,6 +20,7 @@ use crate::{
     clock::Time,
     config::{Credentials, Settings},
     resp::Frame,
+    standalone::Standalone,
 };
 
 const TIDY_EVERY: Duration = Duration::from_secs(5);
@@ -44,9 +45,9 @@ pub struct Node {
 
 impl Node {
     /// Starts connecting, and does not wait for Redis.
-    pub fn open(settings: &Settings, budget: Arc<Budget>) -> Self {
+    pub fn open(settings: &Settings, budget: Arc<Budget>, standalone: Option<Standalone>) -> Self {
         std::sync::LazyLock::force(&METRICS);
-        let endpoint = Endpoint::new(settings);
+        let endpoint = Endpoint::new(settings, standalone);
         let open = |purpose, credentials| {
             OwnedLink::open(&endpoint, purpose, credentials, Partition::new(Arc::clone(&budget), 0))
         };

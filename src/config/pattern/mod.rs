@@ -1,6 +1,7 @@
 //! Key patterns: Redis's globs over bytes, plus `{name}` parts.
 
 mod automaton;
+mod parts;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -9,6 +10,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use self::automaton::Automaton;
+pub use self::parts::{Parts, Template};
 use self::syntax::Token;
 use super::Invalid;
 

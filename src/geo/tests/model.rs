@@ -169,7 +169,7 @@ impl Model {
         for tile in &tiles {
             assert_eq!(tile.members, within(&self.sorted, tile.cell).len());
         }
-        assert_eq!(self.tiles.members(), tiles.iter().map(|tile| tile.members).sum());
+        assert_eq!(self.tiles.members(), tiles.iter().map(|tile| tile.members).sum::<usize>());
     }
 }
 

@@ -1,0 +1,1 @@
+//! Invalidation from Kafka.

@@ -1,0 +1,1 @@
+//! Reading through to an origin.

@@ -1,0 +1,66 @@
+//! Deletes the keys that change events on Kafka make stale.
+//!
+//! For each `[[events]]` table, build a `Consumer` (with the Cargo feature `kafka`) and give its
+//! `run` a [`Sink`], which is this module's only way to Redis. An event takes these steps, and a
+//! step that fails is tried again for as long as it takes:
+//!
+//! 1. Recall where the place was, and delete the keys that the event names and the searches that
+//!    could include its old or new position.
+//! 2. After the settling time, delete them again, since the origin may have lagged.
+//! 3. Remember the new position. Any sooner, and a redelivered event would not find the old one.
+//! 4. Let the offset be committed.
+//!
+//! # What the miss path owes
+//!
+//! A search is deleted only if its combination is known. So before a key of the rule is computed,
+//! ask [`Coverage::combination_of`] and add the answer to the set that [`Sink::combinations`] reads,
+//! unless that already has `max_combinations` members. If there is no answer or no room, the key
+//! must not be cached. A combination must stay in the set for as long as any of its keys may live.
+
+// Without a consumer, only the tests read events.
+#![cfg_attr(not(feature = "kafka"), allow(dead_code))]
+
+mod backlog;
+#[cfg(feature = "kafka")]
+mod consumer;
+mod coverage;
+mod event;
+mod grid;
+mod row;
+#[cfg(test)]
+mod tests;
+
+use std::fmt::Display;
+
+use bytes::Bytes;
+#[cfg(feature = "kafka")]
+pub use consumer::{Consumer, SetupError};
+pub use coverage::Coverage;
+
+use crate::geo::Position;
+
+/// Redis, as one `[[events]]` table sees it. `Ok` means that Redis has confirmed.
+///
+/// Any call may be repeated, or dropped before it ends. No slice is empty. Errors are logged, so
+/// they must hold no key.
+pub trait Sink: Send + Sync {
+    type Error: Display + Send;
+
+    /// Deletes a few thousand keys at most, and voids their leases. Most will not exist.
+    fn delete(&self, keys: &[Bytes]) -> impl Future<Output = Result<(), Self::Error>> + Send;
+
+    /// The combinations that the fleet has in use at this moment.
+    fn combinations(&self) -> impl Future<Output = Result<Vec<Bytes>, Self::Error>> + Send;
+
+    /// The remembered position of each id, in the same order.
+    fn recall(
+        &self,
+        ids: &[&str],
+    ) -> impl Future<Output = Result<Vec<Option<Position>>, Self::Error>> + Send;
+
+    /// Stores each id's position, or forgets it. No id comes twice.
+    fn remember(
+        &self,
+        places: &[(&str, Option<Position>)],
+    ) -> impl Future<Output = Result<(), Self::Error>> + Send;
+}

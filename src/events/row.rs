@@ -1,0 +1,134 @@
+//! JSON as Kafka Connect writes it: values, with a schema beside them if there is one.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::Value;
+
+use crate::geo::Position;
+
+const DECIMAL: &str = "org.apache.kafka.connect.data.Decimal";
+/// Stands for a large column that an update left as it was.
+const UNAVAILABLE: &str = "__debezium_unavailable_value";
+const WKB_POINT: u32 = 1;
+const WKB_HAS_SRID: u32 = 0x2000_0000;
+const MAX_SCALE: u64 = 100;
+
+#[derive(Default)]
+pub(super) struct Row {
+    pub value: Value,
+    /// Null if there is none.
+    schema: Value,
+}
+
+impl Row {
+    /// Looks through a schema wrapper, and through a string that holds an object.
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+        let mut row = Self::plain(serde_json::from_slice(bytes).ok()?).unquoted();
+        if row.value.get("schema").is_some() && row.value.get("payload").is_some() {
+            row = Self { value: row.value["payload"].take(), schema: row.value["schema"].take() };
+        }
+        Some(row.unquoted())
+    }
+
+    pub fn plain(value: Value) -> Self {
+        Self { value, schema: Value::Null }
+    }
+
+    /// Takes out the object in a field, or in a string there.
+    pub fn take_object(&mut self, name: &str) -> Option<Self> {
+        let Field { value, schema } = self.whole().child(name)?;
+        let row = Self { value: value.clone(), schema: schema.clone() }.unquoted();
+        row.value.is_object().then(|| self.value[name].take()).map(|_| row)
+    }
+
+    pub fn whole(&self) -> Field<'_> {
+        Field { value: &self.value, schema: &self.schema }
+    }
+
+    /// `None` for a field that is absent, null or left out of the event.
+    pub fn field(&self, path: &str) -> Option<Field<'_>> {
+        let nested = || path.split('.').try_fold(self.whole(), Field::child);
+        self.whole().child(path).or_else(nested)
+    }
+
+    fn unquoted(self) -> Self {
+        match self.value.as_str().map(serde_json::from_str) {
+            Some(Ok(object @ Value::Object(_))) => Self::plain(object),
+            _ => self,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Field<'a> {
+    value: &'a Value,
+    schema: &'a Value,
+}
+
+impl Field<'_> {
+    fn child(self, name: &str) -> Option<Self> {
+        let value = self.value.get(name).filter(|value| !value.is_null() && **value != UNAVAILABLE);
+        let mut fields = self.schema["fields"].as_array().into_iter().flatten();
+        let schema = fields.find(|field| field["field"] == name).unwrap_or(&Value::Null);
+        Some(Self { value: value?, schema })
+    }
+
+    /// A string, a number, a boolean or a decimal, as an app would put it in a key.
+    pub fn text(self) -> Option<String> {
+        match self.value {
+            Value::String(digits) if self.schema["name"] == DECIMAL => {
+                decimal(digits, self.schema["parameters"]["scale"].as_str()?.parse().ok()?)
+            }
+            Value::String(text) => Some(text.clone()),
+            Value::Number(_) | Value::Bool(_) => Some(self.value.to_string()),
+            value => decimal(value["value"].as_str()?, value["scale"].as_u64()?),
+        }
+    }
+
+    pub fn number(self) -> Option<f64> {
+        self.value.as_f64().or_else(|| self.text()?.trim().parse().ok())
+    }
+
+    /// Whether this could be a position at all, and not some other thing of the same name.
+    pub fn is_object(self) -> bool {
+        self.value.is_object()
+    }
+
+    /// A PostGIS or MySQL point, a GeoJSON one, or an object with `lat` and `lon`.
+    pub fn point(self) -> Option<Position> {
+        if let Some(wkb) = self.value["wkb"].as_str() {
+            let in_degrees = matches!(self.value["srid"].as_u64(), None | Some(0 | 4326));
+            return wkb_point(&BASE64_STANDARD.decode(wkb).ok()?).filter(|_| in_degrees);
+        }
+        let axis = |name, index: usize| match self.child(name) {
+            Some(field) => field.number(),
+            None => self.value["coordinates"][index].as_f64(),
+        };
+        Some(Position { lon: axis("lon", 0)?, lat: axis("lat", 1)? })
+    }
+}
+
+/// Base64 of a big-endian two's-complement integer, and how many of its digits are decimals.
+fn decimal(base64: &str, scale: u64) -> Option<String> {
+    let bytes = BASE64_STANDARD.decode(base64).ok().filter(|bytes| bytes.len() <= 16)?;
+    let (first, rest) = bytes.split_first().filter(|_| scale <= MAX_SCALE)?;
+    let number = rest.iter().fold(i128::from(*first as i8), |n, &byte| n << 8 | i128::from(byte));
+    let digits = format!("{:01$}", number.unsigned_abs(), scale as usize + 1);
+    let (whole, decimals) = digits.split_at(digits.len() - scale as usize);
+    let (sign, point) = (if number < 0 { "-" } else { "" }, if scale > 0 { "." } else { "" });
+    Some(format!("{sign}{whole}{point}{decimals}"))
+}
+
+fn wkb_point(wkb: &[u8]) -> Option<Position> {
+    let (&order, rest) = wkb.split_first()?;
+    let read = |at: usize, len: usize| {
+        let bytes = rest.get(at..at + len)?.iter();
+        let push = |number: u64, &byte: &u8| number << 8 | u64::from(byte);
+        Some(if order == 0 { bytes.fold(0, push) } else { bytes.rev().fold(0, push) })
+    };
+    // Points with a height or a measure are types 1001, 2001 and 3001, or have high flags.
+    let kind = read(0, 4)? as u32;
+    let x = if kind & WKB_HAS_SRID == 0 { 4 } else { 8 };
+    let (lon, lat) = (f64::from_bits(read(x, 8)?), f64::from_bits(read(x + 8, 8)?));
+    ((kind & 0xffff) % 1000 == WKB_POINT).then_some(Position { lon, lat })
+}

@@ -1,0 +1,112 @@
+//! Each producer's way to say the same thing.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::{Value, json};
+
+use super::*;
+use crate::events::event::{Change, Event, Flaw};
+
+fn read(key: Option<&str>, value: &Value) -> Event {
+    Event::read(&settings(""), key.map(str::as_bytes), Some(value.to_string().as_bytes()))
+}
+
+fn event(change: Change, old: Option<Position>, new: Option<Position>) -> Event {
+    Event { change, id: Some("7".into()), old, new, keys: vec!["place:7".into()], flaw: None }
+}
+
+fn wrapped(payload: &Value) -> Value {
+    json!({"schema": {"type": "struct"}, "payload": payload})
+}
+
+fn debezium(op: &str, before: Value, after: Value) -> Value {
+    json!({"before": before, "after": after, "source": {"snapshot": "false"}, "op": op, "ts_ns": u64::MAX})
+}
+
+#[test]
+fn every_envelope_gives_the_same_move() {
+    let row = json!({"id": 7, "lat": 48.85, "lon": 2.35});
+    let (text, nameless) = (json!(row.to_string()), json!({"lat": "48.85", "lon": "2.35"}));
+    let update = debezium("u", json!({"id": 7}), row.clone());
+    for (key, value) in [
+        (None, row.clone()),
+        (Some("paris"), row.clone()),
+        (None, update.clone()),
+        (None, wrapped(&update)),
+        (None, text.clone()),
+        (None, wrapped(&text)),
+        (None, wrapped(&row)),
+        (None, json!({"payload": text, "type": "moved"})),
+        (None, wrapped(&json!({"payload": text, "type": "moved"}))),
+        (None, debezium("u", json!(null), json!({"id": "outbox-1", "payload": text}))),
+        (None, json!({"id": 7, "lat": 48.85, "lon": 2.35, "payload": {"id": 8}})),
+        (Some("7"), json!({"id": "outbox-1", "payload": nameless})),
+        (Some("\"7\""), nameless.clone()),
+        (Some(r#"{"schema":{},"payload":{"id":7}}"#), nameless.clone()),
+    ] {
+        assert_eq!(read(key, &value), event(Change::Update, None, Some(PARIS)), "{value}");
+    }
+}
+
+#[test]
+fn creates_deletes_and_tombstones_are_told_apart() {
+    let row = |at: Position| json!({"id": 7, "lat": at.lat, "lon": at.lon});
+    for (value, change, old, new) in [
+        (debezium("c", json!(null), row(LIMA)), Change::Create, None, Some(LIMA)),
+        (debezium("r", json!(null), row(LIMA)), Change::Create, None, Some(LIMA)),
+        (debezium("u", row(LIMA), row(OSLO)), Change::Update, Some(LIMA), Some(OSLO)),
+        (debezium("d", row(LIMA), json!(null)), Change::Delete, Some(LIMA), None),
+        (debezium("d", json!({"id": 7, "lat": null}), json!(null)), Change::Delete, None, None),
+        (wrapped(&json!(null)), Change::Delete, None, None),
+    ] {
+        assert_eq!(read(Some(r#"{"id":7}"#), &value), event(change, old, new), "{value}");
+    }
+    assert_eq!(Event::read(&settings(""), Some(b"7"), None), event(Change::Delete, None, None));
+    assert_eq!(read(None, &debezium("m", json!(null), json!(null))), Event::default());
+}
+
+#[test]
+fn points_and_decimals_are_read_in_every_encoding() {
+    let (lon, lat) = (LIMA.lon, LIMA.lat);
+    let ewkb = [&[1, 1, 0, 0, 0x20, 0xe6, 0x10, 0, 0][..], &lon.to_le_bytes(), &lat.to_le_bytes()];
+    let wkb = [&[0, 0, 0, 0, 1][..], &lon.to_be_bytes(), &lat.to_be_bytes()];
+    let [ewkb, wkb] = [ewkb, wkb].map(|parts| BASE64_STANDARD.encode(parts.concat()));
+    let [x, y] = [-7704i16, -1205].map(|digits| BASE64_STANDARD.encode(digits.to_be_bytes()));
+    let decimal = |field| json!({"field": field, "name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": "2"}});
+    let schema =
+        json!({"fields": [{"field": "after", "fields": [decimal("lat"), decimal("lon")]}]});
+    for value in [
+        json!({"location": {"wkb": ewkb, "srid": 4326}}),
+        json!({"location": {"wkb": wkb, "srid": null}}),
+        json!({"location": {"type": "Point", "coordinates": [lon, lat]}}),
+        json!({"location": {"lat": lat, "lon": lon}}),
+        json!({"lon": {"scale": 2, "value": x}, "lat": {"scale": 2, "value": y}}),
+        json!({"schema": schema, "payload": debezium("u", json!(null), json!({"lon": x, "lat": y}))}),
+    ] {
+        assert_eq!(read(Some("7"), &value), event(Change::Update, None, Some(LIMA)), "{value}");
+    }
+}
+
+#[test]
+fn fields_can_be_renamed_and_nested() {
+    let settings = settings("id = 'place.ref'\nlat = 'at.y'\nlon = 'at.x'");
+    let value = br#"{"id":1,"place":{"ref":9007199254740993},"at":{"y":48.85,"x":2.35}}"#;
+    let event = Event::read(&settings, None, Some(value));
+    assert_eq!((event.id.as_deref(), event.new), (Some("9007199254740993"), Some(PARIS)));
+}
+
+#[test]
+fn a_flaw_is_named_and_the_rest_is_still_used() {
+    for (value, flaw, keys) in [
+        (json!([1]), Flaw::NotJson, 0),
+        (debezium("t", json!(null), json!(null)), Flaw::Truncate, 0),
+        (json!({"lat": 1, "lon": 1}), Flaw::Field, 0),
+        (json!({"id": 7, "lat": 91, "lon": 1}), Flaw::Position, 1),
+        (json!({"id": 7, "lat": "MDk=", "lon": "MDk="}), Flaw::Position, 1),
+        (json!({"id": 7, "lat": 1}), Flaw::Position, 1),
+    ] {
+        let event = read(None, &value);
+        assert_eq!((event.flaw, event.keys.len()), (Some(flaw), keys), "{value}");
+    }
+    let deep = "[".repeat(100_000);
+    assert_eq!(Event::read(&settings(""), None, Some(deep.as_bytes())).flaw, Some(Flaw::NotJson));
+}
