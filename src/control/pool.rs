@@ -2,7 +2,7 @@
 
 use std::{
     sync::{
-        Arc,
+        Arc, LazyLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
@@ -73,9 +73,8 @@ impl bb8::ManageConnection for Manager {
         let connected = match &self.server {
             Server::Redis(manager) => manager.connect().await,
             Server::Standalone(server) => {
-                let connected =
-                    MultiplexedConnection::new(&RedisConnectionInfo::default(), server.pipe())
-                        .await;
+                static NO_LOGIN: LazyLock<RedisConnectionInfo> = LazyLock::new(Default::default);
+                let connected = MultiplexedConnection::new(&NO_LOGIN, server.pipe()).await;
                 // Its task ends with the connection.
                 connected.map(|(connection, driver)| (tokio::spawn(driver), connection).1)
             }
