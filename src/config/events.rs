@@ -5,10 +5,14 @@ use std::time::Duration;
 
 use super::origin::GEOHASH;
 use super::section::Section;
-use super::{ConfigError, Invalid, Parts, Rules, Template, values};
+use super::{ConfigError, Invalid, Parts, Rule, Rules, Template, values};
 
 /// The part that holds a search's radius, in metres.
 pub const RADIUS: &str = "radius";
+
+const DEFAULT_MAX_TTL: Duration = Duration::from_secs(24 * 3600);
+/// How long after its lease a fill may still come.
+const LATE_FILL: Duration = Duration::from_secs(10);
 
 /// Properties that a setting stands for, or that decide when an offset is committed.
 const RESERVED: [&str; 5] = [
@@ -33,6 +37,8 @@ pub struct EventsSettings {
     pub searches: Option<Searches>,
     /// Keys to delete, filled in from the event's fields.
     pub keys: Vec<Template>,
+    /// The database that holds the keys. 0 by default.
+    pub db: u32,
     pub fields: EventFields,
     /// Keys are deleted again after this long, when the origin has caught up. 5 s by default.
     pub settle: Duration,
@@ -49,6 +55,8 @@ pub struct Searches {
     pub max_combinations: usize,
     /// The most keys of one combination that one position may invalidate. 2,048 by default.
     pub max_cells: usize,
+    /// From a miss until its value, and any stale copy of it, is surely gone.
+    pub lifetime: Duration,
 }
 
 /// Where an event keeps things. A dot leads into a nested object.
@@ -100,6 +108,8 @@ impl EventsSettings {
         let radius = section.get("radius", values::count)?;
         let max_combinations = section.get("max_combinations", values::count)?.unwrap_or(32);
         let max_cells = section.get("max_cells", values::count)?.unwrap_or(2048);
+        let max_ttl = section.get("max_ttl", values::duration)?;
+        let db = section.get("db", db)?.unwrap_or(0);
         let keys = section.list("keys", str::parse)?.unwrap_or_default();
         let mut field = |key, default: &str| {
             section.get(key, word).map(|name| name.unwrap_or_else(|| default.to_owned()))
@@ -123,17 +133,41 @@ impl EventsSettings {
             None => format!("nearside.{topic}"),
         });
         let searches = rule.map(|rule| {
-            let parts = search_parts(rules, &rule, radius.is_some())?;
-            Ok::<_, Invalid>(Searches { rule, parts, radius, max_combinations, max_cells })
+            let named = rules.iter().find(|named| named.name == rule);
+            let named = named.ok_or(Invalid("no [[rule]] has this name"))?;
+            let (parts, lifetime) =
+                (search_parts(named, radius.is_some())?, lifetime(named, max_ttl)?);
+            Ok::<_, Invalid>(Searches {
+                rule,
+                parts,
+                radius,
+                max_combinations,
+                max_cells,
+                lifetime,
+            })
         });
         let searches = searches.transpose().map_err(|why| section.error("rule", why))?;
-        Ok(Self { brokers, topic, group, properties, searches, keys, fields, settle })
+        Ok(Self { brokers, topic, group, properties, searches, keys, db, fields, settle })
     }
 }
 
-fn search_parts(rules: &Rules, name: &str, has_radius: bool) -> Result<Parts, Invalid> {
-    let rule = rules.iter().find(|rule| rule.name == name);
-    let parts = rule.ok_or(Invalid("no [[rule]] has this name"))?.keys.parts()?;
+/// `max_ttl` is the longest TTL that an app gives a key which it fills itself.
+fn lifetime(rule: &Rule, max_ttl: Option<Duration>) -> Result<Duration, Invalid> {
+    let cache =
+        rule.cache.as_ref().ok_or(Invalid("needs cache = true, since events delete its keys"))?;
+    let origin = rule.origin.as_ref();
+    let loaded = origin.map(|it| it.timeout + it.ttl.max(it.large_cell_ttl).max(it.not_found_ttl));
+    let ttl = loaded.max(max_ttl).unwrap_or(DEFAULT_MAX_TTL);
+    let stale = cache.stale.max(cache.stale_if_error).unwrap_or_default();
+    Ok(LATE_FILL + cache.lease * 2 + ttl + stale)
+}
+
+fn db(text: &str) -> Result<u32, Invalid> {
+    text.trim().parse().or(Err(Invalid("expected a database's number, such as 0")))
+}
+
+fn search_parts(rule: &Rule, has_radius: bool) -> Result<Parts, Invalid> {
+    let parts = rule.keys.parts()?;
     if !parts.has(GEOHASH) {
         Err(Invalid("its keys need a {geohash} part"))
     } else if parts.has(RADIUS) == has_radius {
@@ -182,7 +216,8 @@ fn property(text: &str) -> Result<Property, Invalid> {
 impl EventsSettings {
     /// One table, beside a rule called `nearby`.
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
-        let rule = "[[rule]]\nname = 'nearby'\nkeys = 'geo:{geohash}:{radius}:{limit}'";
+        let rule =
+            "[[rule]]\nname = 'nearby'\nkeys = 'geo:{geohash}:{radius}:{limit}'\ncache = true";
         super::origin::with_section(&format!("{rule}\n[[events]]\n{text}"), |mut top| {
             let rules = Rules::read(top.tables("rule")?)?;
             Ok(Self::read_all(top.tables("events")?, &rules)?.remove(0))

@@ -10,17 +10,14 @@
 //! 3. Remember the new position. Any sooner, and a redelivered event would not find the old one.
 //! 4. Let the offset be committed.
 //!
-//! # What the miss path owes
-//!
-//! A search is deleted only if its combination is known. So before a key of the rule is computed,
-//! ask [`Coverage::combination_of`] and add the answer to the set that [`Sink::combinations`] reads,
-//! unless that already has `max_combinations` members. If there is no answer or no room, the key
-//! must not be cached. A combination must stay in the set for as long as any of its keys may live.
+//! A search is deleted only if its combination is known, so the miss path asks
+//! [`Combinations::register`] before a key of the rule is computed.
 
 // Without a consumer, only the tests read events.
 #![cfg_attr(not(feature = "kafka"), allow(dead_code))]
 
 mod backlog;
+mod combinations;
 #[cfg(feature = "kafka")]
 mod consumer;
 mod coverage;
@@ -33,6 +30,7 @@ mod tests;
 use std::fmt::Display;
 
 use bytes::Bytes;
+pub use combinations::{Combinations, Slots};
 #[cfg(feature = "kafka")]
 pub use consumer::{Consumer, SetupError};
 pub use coverage::Coverage;

@@ -1,0 +1,177 @@
+//! The combinations that the fleet has in use, which events must know to delete their keys.
+//!
+//! Each stands in one of `max_combinations` *slots*, keys in db 0 that expire once none of its
+//! searches can be alive. `SET NX` on a slot keeps the cap with no script and no shared clock.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use metrics::Counter;
+use parking_lot::Mutex;
+
+use super::Coverage;
+use crate::{
+    clock::Time,
+    config::{EventsSettings, Searches},
+    control::{ControlError, Pool},
+    telemetry::{self, Throttle},
+};
+
+/// Well under the settling time, so that an event's second delete finds a slot that was lost.
+const CHECK_EVERY: Duration = Duration::from_secs(1);
+
+/// One rule's slots.
+pub struct Slots {
+    pool: Arc<Pool>,
+    names: Vec<String>,
+}
+
+impl Slots {
+    pub fn new(searches: &Searches, pool: &Arc<Pool>) -> Self {
+        let name = |slot| format!("nearside:combination:{}:{slot}", searches.rule);
+        Self { pool: Arc::clone(pool), names: (0..searches.max_combinations).map(name).collect() }
+    }
+
+    pub async fn read(&self) -> Result<Vec<Option<Bytes>>, ControlError> {
+        let slots: Vec<Option<Vec<u8>>> =
+            self.pool.query(redis::cmd("MGET").arg(&self.names)).await?;
+        Ok(slots.into_iter().map(|slot| slot.map(Bytes::from)).collect())
+    }
+
+    /// Makes `combination` stand for `span` from now. False if there is no room.
+    async fn claim(&self, combination: &[u8], span: Duration) -> Result<bool, ControlError> {
+        let (slots, span) = (self.read().await?, span.as_millis() as u64);
+        let holding = |wanted| {
+            let slots = self.names.iter().zip(&slots);
+            slots.filter(move |(_, slot)| slot.as_deref() == wanted)
+        };
+        for (name, _) in holding(Some(combination)).chain(holding(None)) {
+            // If another has just taken the slot, its life is renewed a moment early.
+            let mut claim = redis::pipe();
+            claim.atomic().cmd("SET").arg(name).arg(combination).arg("NX").ignore();
+            claim.cmd("PEXPIRE").arg(name).arg(span).ignore().cmd("GET").arg(name);
+            let (holder,): (Vec<u8>,) = self.pool.pipeline(&claim).await?;
+            if holder == combination {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+/// Decides which of a rule's keys may be cached: those that events will find.
+pub struct Combinations {
+    rule: String,
+    /// One for each table that names the rule.
+    coverages: Vec<Coverage>,
+    slots: Slots,
+    lifetime: Duration,
+    known: Mutex<Known>,
+    refusals: Counter,
+    refusal_log: Throttle,
+}
+
+#[derive(Default)]
+struct Known {
+    /// Until when each combination that this sidecar registered must stand.
+    held: HashMap<Bytes, Time>,
+    /// The slots at the last check, if all were taken.
+    full: Option<Vec<Bytes>>,
+}
+
+impl Combinations {
+    /// `None` if no events name the rule. Needs a Tokio runtime, for a task that ends with the value.
+    pub fn for_rule(
+        rule_name: &str,
+        events: &[EventsSettings],
+        pool: &Arc<Pool>,
+    ) -> Option<Arc<Self>> {
+        let tables = events.iter().filter_map(|events| events.searches.as_ref());
+        let tables = tables.filter(|searches| searches.rule == rule_name);
+        let strictest = tables.clone().min_by_key(|searches| searches.max_combinations)?;
+        let help = "Misses whose key is not cached, since events could not have deleted it.";
+        let combinations = Arc::new(Self {
+            rule: rule_name.to_owned(),
+            slots: Slots::new(strictest, pool),
+            lifetime: tables.clone().map(|searches| searches.lifetime).max()?,
+            coverages: tables.map(Coverage::new).collect(),
+            known: Mutex::default(),
+            refusals: telemetry::counter("events_uncached", help, &[("rule", rule_name.into())]),
+            refusal_log: Throttle::default(),
+        });
+        tokio::spawn(Self::keep(Arc::downgrade(&combinations)));
+        Some(combinations)
+    }
+
+    /// Call it before `key` is computed. If false, the key must not be cached.
+    pub async fn register(&self, key: &[u8]) -> bool {
+        let Err(cause) = self.try_register(key).await else { return true };
+        self.refusals.increment(1);
+        if self.refusal_log.allows(Time::now()) {
+            tracing::warn!(rule = self.rule, cause, "a search is not cached");
+        }
+        false
+    }
+
+    async fn try_register(&self, key: &[u8]) -> Result<(), String> {
+        const NO_ROOM: &str = "the fleet already uses max_combinations";
+        let combinations = self.coverages.iter().map(|coverage| coverage.combination_of(key));
+        let combination = combinations.reduce(Option::and).flatten();
+        let combination = combination.ok_or("its key is malformed, or it spans over max_cells")?;
+        let now = Time::now();
+        {
+            let known = self.known.lock();
+            if known.held.get(&combination).is_some_and(|&until| now + self.lifetime <= until) {
+                return Ok(());
+            }
+            if known.full.as_ref().is_some_and(|slots| !slots.contains(&combination)) {
+                return Err(NO_ROOM.into());
+            }
+        }
+        let claimed = self.slots.claim(&combination, self.span()).await;
+        if !claimed.map_err(|error| error.to_string())? {
+            return Err(NO_ROOM.into());
+        }
+        let mut known = self.known.lock();
+        let until = known.held.entry(combination).or_default();
+        *until = (now + self.span()).max(*until);
+        Ok(())
+    }
+
+    /// A little more than is needed, which spares the next misses their round trip.
+    fn span(&self) -> Duration {
+        self.lifetime + self.lifetime / 16
+    }
+
+    async fn keep(combinations: Weak<Self>) {
+        loop {
+            tokio::time::sleep(CHECK_EVERY).await;
+            let Some(combinations) = combinations.upgrade() else { return };
+            // The next check tries again.
+            let _ = combinations.check().await;
+        }
+    }
+
+    /// Puts back what a restart, a flush or an eviction took. Reading also keeps the slots from
+    /// looking idle to Redis's eviction.
+    async fn check(&self) -> Result<(), ControlError> {
+        let slots = self.slots.read().await?;
+        let lost: Vec<_> = {
+            let (mut known, now) = (self.known.lock(), Time::now());
+            known.full = slots.iter().cloned().collect();
+            known.held.retain(|_, until| now < *until);
+            let held = known.held.keys();
+            held.filter(|&held| !slots.iter().flatten().any(|it| it == held)).cloned().collect()
+        };
+        for combination in lost {
+            if !self.slots.claim(&combination, self.span()).await? {
+                self.known.lock().held.remove(&combination);
+            }
+        }
+        Ok(())
+    }
+}
