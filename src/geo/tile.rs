@@ -14,8 +14,9 @@ pub(super) const MAX_NAME: usize = 1024;
 /// Room for two printed coordinates.
 const MAX_COORDINATES: usize = 48;
 
-/// Heat stops here, so that searches stop writing to the hottest tiles' cache lines.
-const MAX_HEAT: u32 = 1023;
+/// Above this heat only a sample of searches is counted, so that few write to the tile's cache line.
+const SAMPLED_FROM: u32 = 1024;
+const ONE_IN: u32 = 256;
 
 /// A cell that has more members is loaded by quarters. A finest cell has no quarters.
 pub(super) fn capacity(cell: Cell) -> usize {
@@ -110,8 +111,10 @@ impl Tile {
     /// Racing searches may count as one, which is cheaper than a locked increment.
     pub fn warm(&self) {
         let heat = self.heat();
-        if heat < MAX_HEAT {
+        if heat < SAMPLED_FROM {
             self.heat.store(heat + 1, Relaxed);
+        } else if fastrand::u32(..ONE_IN) == 0 {
+            self.heat.store(heat.saturating_add(ONE_IN), Relaxed);
         }
     }
 

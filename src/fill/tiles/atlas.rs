@@ -12,11 +12,11 @@ use std::{
 };
 
 use foldhash::HashMap;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use smallvec::SmallVec;
 use tokio::sync::Notify;
 
-use super::{GeoSet, METRICS, Shelf, Tiler, set::Account, upkeep};
+use super::{GeoSet, METRICS, Shelf, Tiler, report::Report, set::Account, upkeep};
 use crate::{
     cache::{KeyHash, Occupant},
     clock::Time,
@@ -42,6 +42,7 @@ pub struct Atlas {
     pub(super) sets: RwLock<Sets>,
     pub(super) fetched: AtomicBool,
     pub(super) retirement: Notify,
+    pub(super) report: Mutex<Report>,
     retired: AtomicBool,
     account: Arc<Account>,
 }
@@ -50,10 +51,19 @@ impl Atlas {
     /// Its upkeep task owns it.
     pub(super) fn start(tiler: Arc<Tiler>, shared: &Arc<Link>) -> Arc<Self> {
         let account = Arc::new(Account { budget: Arc::clone(&tiler.budget), bytes: 0.into() });
-        let (source, sets, fetched, retirement, retired) = Default::default();
+        let (source, sets, fetched, retirement, report, retired) = Default::default();
         let shared = Arc::downgrade(shared);
-        let atlas =
-            Arc::new(Self { tiler, shared, source, sets, fetched, retirement, retired, account });
+        let atlas = Arc::new(Self {
+            tiler,
+            shared,
+            source,
+            sets,
+            fetched,
+            retirement,
+            report,
+            retired,
+            account,
+        });
         atlas.tiler.budget.admit(Arc::<Self>::downgrade(&atlas));
         tokio::spawn(upkeep::run(Arc::clone(&atlas)));
         atlas
@@ -69,7 +79,7 @@ impl Atlas {
         atlas.upgrade().filter(|atlas| !atlas.is_retired())
     }
 
-    pub(super) fn is_retired(&self) -> bool {
+    pub fn is_retired(&self) -> bool {
         self.retired.load(SeqCst)
     }
 

@@ -8,6 +8,7 @@
 mod atlas;
 mod fetch;
 mod payoff;
+mod report;
 mod set;
 mod upkeep;
 mod watch;

@@ -180,6 +180,36 @@ fn large_cells_outlive_small_ones() {
 }
 
 #[test]
+fn many_tiles_that_expire_together_are_swept_in_pieces() {
+    let mut model = Model::town(3 * MAX_WORK, 0.1);
+    for step in 0..400 {
+        let (lon, lat) = (9.8 + f64::from(step % 20) * 0.02, 49.8 + f64::from(step / 20) * 0.02);
+        model.check(&format!("FROMLONLAT {lon} {lat} BYRADIUS 1 km COUNT 1"));
+    }
+    let resident = model.tiles.members();
+    assert!(model.tiles.sweep(TTLS.large), "{resident}");
+    assert!(model.tiles.members() > resident.saturating_sub(MAX_WORK + 256));
+    model.audit();
+    while model.tiles.sweep(TTLS.large) {}
+    assert_eq!(model.tiles.bytes(), size_of::<Tiles>());
+}
+
+#[test]
+fn very_busy_tiles_still_rank_by_their_searches() {
+    fastrand::seed(1);
+    let mut model = Model::town(1_000, 0.05);
+    assert!(model.check(ALL));
+    for (name, times) in [("place:1", 5_000), ("place:2", 50_000)] {
+        for _ in 0..times {
+            model.tiles.score(name.as_bytes(), model.now).unwrap();
+        }
+    }
+    let [first, second] = model.tiles.most_searched(2)[..] else { panic!() };
+    assert!(first.cell.holds(model.score(b"place:2").unwrap()));
+    assert!(first.heat > 4 * second.heat && second.heat > 2_000, "{first:?} {second:?}");
+}
+
+#[test]
 fn the_most_searched_tiles_are_renewed_first_and_evicted_last() {
     let mut model = Model::town(4_000, 0.05);
     assert!(model.check(ALL));
