@@ -2,7 +2,7 @@
 //!
 //! Whatever this declines takes the ordinary path.
 
-use std::{sync::Arc, sync::atomic::Ordering::Relaxed, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use smallvec::SmallVec;
 
@@ -22,12 +22,14 @@ use crate::{
     feed::{Announcement, Landing, Patch},
     fill::{Atlas, GeoSet},
     geo::{self, Form, Lookup, MAX_ROUNDS, Query, parse_score},
-    resp::{Frame, Output, Protocol, write},
+    resp::{Frame, Output, Protocol, Request, write},
     upstream::{Link, Profile},
 };
 
 /// So many searches of one pipeline take about as long as a batch of hits.
 const SEARCHES_BETWEEN_YIELDS: usize = 16;
+/// Each request is compared with this many at most, before the pipeline has to drain.
+const MAX_ANNOUNCED_KEYS: usize = 256;
 /// A search that has waited this long for one round is forwarded.
 const PATIENCE: Duration = Duration::from_millis(500);
 
@@ -65,6 +67,15 @@ impl GeoState {
         !self.announced.is_empty()
     }
 
+    /// An announced write may have to be sent again, so nothing that may touch its key passes it.
+    #[inline]
+    pub fn holds_up(&self, command: &Command, request: &Request<'_>) -> bool {
+        let is_announced = |key| self.announced.iter().any(|(hash, _)| *hash == key);
+        self.has_announced()
+            && (!matches!(command.kind_of(request), Kind::Read(_) | Kind::Write)
+                || command.keys.of(request).map(KeyHash::of).any(is_announced))
+    }
+
     pub fn advance(&mut self, progress: Progress) {
         match progress {
             Progress::Located(score) => self.attempt.score = Some(score),
@@ -99,14 +110,8 @@ impl GeoRequest<'_> {
         start.or_else(|| self.is_held_up().then_some(Start::Later))
     }
 
-    /// An announced write may have to be sent again, so nothing that may touch its key passes it.
     fn is_held_up(&self) -> bool {
-        let request = &self.incoming.request;
-        let is_announced =
-            |key| self.state.announced.iter().any(|(hash, _)| *hash == KeyHash::of(key));
-        self.state.has_announced()
-            && (!matches!(self.command.kind_of(request), Kind::Read(_) | Kind::Write)
-                || self.command.keys.of(request).any(is_announced))
+        self.state.holds_up(self.command, &self.incoming.request)
     }
 
     fn write(&mut self) -> Option<Start> {
@@ -119,20 +124,30 @@ impl GeoRequest<'_> {
         } else {
             atlas.find(db, key)
         }?;
-        let feed = atlas.feed().filter(|_| !set.unannounceable.load(Relaxed))?;
+        let feed = atlas.feed().filter(|_| !set.standing.is_refused())?;
         let patch = if adds { Patch::adding(request) } else { Patch::removing(request) }?;
 
-        // Whatever refuses one GEOADD's bracket refuses the next one's too, so they keep their order.
+        // Once Redis has taken a bracket, a GEOADD is sent again only if a right is withdrawn. The
+        // ones behind it then are too, so they keep their order.
         let entry = (KeyHash::of(key), adds);
         let follows_its_like = adds && self.state.announced.contains(&entry);
-        if self.pipeline.tentative_from().is_some() || (self.is_held_up() && !follows_its_like) {
+        let may_follow = follows_its_like && set.standing.is_accepted();
+        let is_one_too_many = !follows_its_like && self.state.announced.len() >= MAX_ANNOUNCED_KEYS;
+        if self.pipeline.tentative_from().is_some()
+            || (self.is_held_up() && !may_follow)
+            || is_one_too_many
+        {
             return Some(Start::Later);
         }
         let mut sender = self.link.sender(db).ok()?;
+        // Its successor's tiles would not hear of this write in time.
+        if atlas.is_retired() {
+            return None;
+        }
         set.stop_watching();
-        let (comes_back, refused) = (set.is_subscribed(), Arc::clone(&set.unannounceable));
+        let (comes_back, standing) = (set.is_subscribed(), Arc::clone(&set.standing));
         let reply =
-            feed.announce(&mut sender, request, Announcement { db, patch, comes_back, refused })?;
+            feed.announce(&mut sender, request, Announcement { db, patch, comes_back, standing })?;
         METRICS.forwarded.increment(1);
         self.pipeline
             .push(Step::Forward(reply, Finish::Convert(self.command.shape)), sender.position());

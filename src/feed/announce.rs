@@ -24,8 +24,24 @@ pub struct Announcement {
     pub patch: Patch,
     /// Whether this feed listens to the key, so that the announcement will come back.
     pub comes_back: bool,
-    /// Set if Redis does not let this user announce writes to the key.
-    pub refused: Arc<AtomicBool>,
+    pub standing: Arc<Standing>,
+}
+
+/// What Redis has made of one user's announcements for one key.
+#[derive(Default)]
+pub struct Standing {
+    accepted: AtomicBool,
+    refused: AtomicBool,
+}
+
+impl Standing {
+    pub fn is_accepted(&self) -> bool {
+        self.accepted.load(Relaxed)
+    }
+
+    pub fn is_refused(&self) -> bool {
+        self.refused.load(Relaxed)
+    }
 }
 
 struct Sent {
@@ -35,7 +51,7 @@ struct Sent {
     request: Bytes,
     removes: bool,
     awaited: Option<Stamp>,
-    refused: Arc<AtomicBool>,
+    standing: Arc<Standing>,
 }
 
 impl Feed {
@@ -45,7 +61,7 @@ impl Feed {
         self: &Arc<Self>,
         sender: &mut Sender<'_>,
         request: &Request<'_>,
-        Announcement { db, patch, comes_back, refused }: Announcement,
+        Announcement { db, patch, comes_back, standing }: Announcement,
     ) -> Option<ReplyReceiver> {
         let (channel, removes) = (Channel::Announcements.name(db, request.arg(1)), patch.removes());
         // Under the link's lock, so that stamps reach Redis in order.
@@ -57,7 +73,7 @@ impl Feed {
             request: Bytes::copy_from_slice(request.raw()),
             removes,
             awaited: comes_back.then_some(stamp),
-            refused,
+            standing,
         };
         self.shared.l1.void(sent.key);
         METRICS.geo_announcements.increment(1);
@@ -80,31 +96,21 @@ impl Sent {
             Ok(replies) => replies,
             Err(error) => return self.answer(Err(error), client),
         };
-        let [multi, begin, queued, _, exec] = &replies[..] else { return };
-        if [multi, begin, exec].iter().any(|reply| lacks_rights(reply)) {
-            self.refused.store(true, Relaxed);
+        let Ok(replies) = <&[Bytes; COMMANDS]>::try_from(&replies[..]) else { return };
+        let [multi, begin, _, _, exec] = replies;
+        if is_barred(multi) || is_barred(begin) || lacks_rights(exec) {
+            self.standing.refused.store(true, Relaxed);
         }
-        if let Some(reply) = Frame(exec).items().nth(1) {
-            let reply = exec.slice_ref(reply.0);
-            return match self.awaited {
-                Some(stamp) => self.feed.hold(stamp, reply, client),
-                None => self.answer(Ok(reply), client),
-            };
-        }
-        if Frame(multi).is_error() {
-            // There was no transaction, so the write ran alone.
-            return self.answer(Ok(queued.clone()), client);
-        }
-        let text = Frame(exec).lossy_text();
-        let cause = match text.strip_prefix(ABORTED_BY) {
-            _ if Frame(queued).is_error() => Some(queued.clone()),
-            Some(cause) if !lacks_rights(exec) => Some(write::error(cause)),
-            _ => None,
-        };
-        match cause {
-            // A full Redis 7.0 refuses a whole transaction, but not a ZREM.
-            Some(error) if !self.removes => self.answer(Ok(error), client),
-            _ => self.send_alone(exec, client),
+        match Fate::of(replies, self.removes) {
+            Fate::Ran(reply) => {
+                self.standing.accepted.store(true, Relaxed);
+                match self.awaited {
+                    Some(stamp) => self.feed.hold(stamp, reply, client),
+                    None => self.answer(Ok(reply), client),
+                }
+            }
+            Fate::Settled(reply) => self.answer(Ok(reply), client),
+            Fate::SendAlone => self.send_alone(exec, client),
         }
     }
 
@@ -129,6 +135,65 @@ impl Sent {
     }
 }
 
+/// What became of the write in a bracket.
+#[derive(Debug, PartialEq, Eq)]
+enum Fate {
+    Ran(Bytes),
+    /// The client gets this reply, and no announcement is to be awaited.
+    Settled(Bytes),
+    SendAlone,
+}
+
+impl Fate {
+    fn of([multi, begin, queued, end, exec]: &[Bytes; COMMANDS], removes: bool) -> Self {
+        if let Some(reply) = Frame(exec).items().nth(1) {
+            return Self::Ran(exec.slice_ref(reply.0));
+        }
+        if Frame(multi).is_error() {
+            // There was no transaction, so the write ran alone.
+            return Self::Settled(queued.clone());
+        }
+        // A full Redis 7.0 refuses a whole transaction, but not a ZREM.
+        if removes {
+            return Self::SendAlone;
+        }
+        if Frame(queued).is_error() {
+            return Self::Settled(queued.clone());
+        }
+        // A refusal that comes and goes, as at the edge of `maxmemory`, may spare the GEOADD behind
+        // this one, which must not be overtaken. Redis refuses any GEOADD while it lasts.
+        let passing = [begin, end].into_iter().find(|one| Frame(one).is_error() && !is_barred(one));
+        match (passing, Frame(exec).lossy_text().strip_prefix(ABORTED_BY)) {
+            (Some(error), _) => Self::Settled(error.clone()),
+            (None, Some(cause)) if !lacks_rights(exec) => Self::Settled(write::error(cause)),
+            _ => Self::SendAlone,
+        }
+    }
+}
+
+/// Whether a command is refused for good: by the ACL, or because the server does not offer it.
+fn is_barred(reply: &[u8]) -> bool {
+    reply.starts_with(b"-ERR") || lacks_rights(reply)
+}
+
 fn lacks_rights(reply: &[u8]) -> bool {
     Frame(reply).is_error() && memchr::memmem::find(reply, b"NOPERM").is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_geoadd_is_sent_again_only_after_a_refusal_that_lasts() {
+        let (full, barred) = ("-OOM command not allowed\r\n", "-NOPERM no channel\r\n");
+        let fate = |begin: &'static str, end: &'static str, removes| {
+            let aborted = "-EXECABORT Transaction discarded because of previous errors.\r\n";
+            Fate::of(&["+OK\r\n", begin, "+QUEUED\r\n", end, aborted].map(Bytes::from), removes)
+        };
+        assert_eq!(fate("+QUEUED\r\n", full, false), Fate::Settled(full.into()));
+        assert_eq!(fate(full, "+QUEUED\r\n", false), Fate::Settled(full.into()));
+        assert_eq!(fate(full, full, true), Fate::SendAlone);
+        assert_eq!(fate(barred, barred, false), Fate::SendAlone);
+    }
 }

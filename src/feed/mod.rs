@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 
-pub use announce::Announcement;
+pub use announce::{Announcement, Standing};
 pub use bracket::{Brackets, Verdict};
 pub use connect::NoFeed;
 pub use order::Landing;

@@ -6,6 +6,7 @@ mod feed;
 mod order;
 mod places;
 mod race;
+mod refusals;
 mod upkeep;
 
 use harness::{Client, Flavour, Protocol, Redis, RedisBuilder, Sidecar, Value, eventually};

@@ -4,7 +4,7 @@ use std::{
     collections::HashMap,
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -18,7 +18,7 @@ use crate::{
     cache::{Budget, Position},
     clock::{AtomicTime, Time},
     command::Command,
-    feed::{Brackets, Landing},
+    feed::{Brackets, Landing, Standing},
     geo::{Dialect, Fetch, Tiles, Ttls},
     resp::{Frame, Request},
     upstream::{ReplyReceiver, Sender},
@@ -32,8 +32,7 @@ const OVERHEAD: usize = 256;
 pub struct GeoSet {
     pub db: u32,
     pub name: Box<[u8]>,
-    /// Set once Redis has refused to let this user announce a write to it.
-    pub unannounceable: Arc<AtomicBool>,
+    pub standing: Arc<Standing>,
     pub(super) watch: Watch,
     pub(super) last_used: AtomicTime,
     /// Read it freely, but change its tiles only through [`Self::change`].
@@ -95,10 +94,9 @@ impl State {
 
 impl GeoSet {
     pub(super) fn new(db: u32, name: &[u8], ttls: Ttls, account: Arc<Account>) -> Self {
-        let (unannounceable, watch, last_used, state, answers) = Default::default();
+        let (standing, watch, last_used, state, answers) = Default::default();
         let name = name.into();
-        let set =
-            Self { db, name, unannounceable, watch, last_used, state, ttls, answers, account };
+        let set = Self { db, name, standing, watch, last_used, state, ttls, answers, account };
         set.account.book(Held::default(), set.held(&set.state.read()));
         set
     }
