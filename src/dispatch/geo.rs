@@ -28,6 +28,8 @@ use crate::{
 
 /// So many searches of one pipeline take about as long as a batch of hits.
 const SEARCHES_BETWEEN_YIELDS: usize = 16;
+/// A search counts once more for each so many bytes of its reply, which is where its time goes.
+const REPLY_BYTES_PER_SEARCH: usize = 8 * 1024;
 /// Each request is compared with this many at most, before the pipeline has to drain.
 const MAX_ANNOUNCED_KEYS: usize = 256;
 /// A search that has waited this long for one round is forwarded.
@@ -241,8 +243,11 @@ impl GeoRequest<'_> {
             return self.wait_for(feed.catch_up(self.state.attempt.deliveries));
         }
         self.state.attempt.score.inspect(|score| query.hint_score(*score));
-        self.state.searches_in_a_row += 1;
-        match set.read(now, |tiles| tiles.search(&query, now.0, self.is_resp3(), output.tail())) {
+        let (out, resp3) = (output.tail(), self.is_resp3());
+        let written = out.len();
+        let outcome = set.read(now, |tiles| tiles.search(&query, now.0, resp3, out));
+        self.state.searches_in_a_row += 1 + (out.len() - written) / REPLY_BYTES_PER_SEARCH;
+        match outcome {
             Some(geo::Outcome::Answered) => Some(self.answered(&set)),
             Some(geo::Outcome::Fetch(fetches)) => self.wait_for(atlas.fetch(&set, &fetches, now)),
             Some(geo::Outcome::Locate) => self.locate(&set, query.member()?),
