@@ -9,6 +9,7 @@ mod generator;
 pub mod normalise;
 mod pair;
 pub mod random;
+mod standalone;
 mod twins;
 
 pub use pair::Pair;

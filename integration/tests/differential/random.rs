@@ -6,18 +6,30 @@ use fastrand::Rng;
 use harness::{Flavour, Protocol, Redis, on_every_flavour};
 
 use super::generator::{Actor, Episode, Step};
-use super::{Pair, Twins, show};
+use super::{Args, Pair, Twins, show};
 use crate::support::nearside;
 
 /// Plays random episodes on `clients`, with some writes by `outsider`, who bypasses the sidecar.
 /// Returns the number of commands compared.
 pub fn run(seed: u64, episodes: usize, clients: &mut [Pair], outsider: &mut Pair) -> u64 {
+    run_only(|_| true, seed, episodes, clients, outsider)
+}
+
+/// Like [`run`], without the commands that `is_played` turns down.
+pub(super) fn run_only(
+    is_played: impl Fn(&Args) -> bool,
+    seed: u64,
+    episodes: usize,
+    clients: &mut [Pair],
+    outsider: &mut Pair,
+) -> u64 {
     let base = env::var("TEST_SEED").map_or(0, |text| text.parse().expect("a numeric TEST_SEED"));
     let mut rng = Rng::with_seed(seed ^ u64::rotate_left(base, 32));
     let mut compared = 0;
     for number in 0..episodes {
         let mut history = History(Vec::new());
-        for step in Episode::generate(&mut rng, number, clients.len()) {
+        for mut step in Episode::generate(&mut rng, number, clients.len()) {
+            step.commands.retain(&is_played);
             let pair = match step.actor {
                 Actor::Client(index) => &mut clients[index],
                 Actor::Outsider => &mut *outsider,
