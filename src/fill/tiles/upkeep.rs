@@ -136,12 +136,14 @@ impl Atlas {
         for sets in self.all().chunks(SETS_BETWEEN_YIELDS) {
             let now = Time::now();
             for set in sets {
-                set.change(|state| {
+                while set.change(|state| {
                     if state.has_expired(now) {
                         set.clear(state);
                     }
-                    state.tiles_mut().map(|tiles| tiles.sweep(now.0));
-                });
+                    state.tiles_mut().is_some_and(|tiles| tiles.sweep(now.0))
+                }) {
+                    yield_now().await;
+                }
                 if now.since(set.last_used.get()) >= IDLE_SET {
                     self.remove(set);
                 }
