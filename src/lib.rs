@@ -11,13 +11,14 @@
 //! | [`feed`] | The change feed for geo sets. |
 //! | [`upstream`], [`control`] | Links to Redis; the pool for locks and other work of our own. |
 //! | [`socket`] | TCP and Unix streams, alike. |
-//! | [`command`], [`cache`], [`geo`] | The command table; L1; GEO arithmetic. |
+//! | [`command`], [`cache`], [`geo`], [`admission`] | The command table; L1; GEO arithmetic; what Redis can bear. |
 //! | [`resp`], [`config`], [`telemetry`], [`clock`] | The protocol; settings; metrics and logs; time. |
 
 #![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 #![warn(clippy::print_stdout, clippy::print_stderr)]
 
 pub mod admin;
+pub mod admission;
 pub mod app;
 pub mod breaker;
 pub mod cache;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use harness::{Client, Flavour, Protocol, Redis, Request as _, Value, on_every_flavour};
-use nearside::command::{Command, Keys, Kind, TABLE, lookup};
+use nearside::command::{Command, Growth, Keys, Kind, TABLE, lookup};
 use nearside::resp::{Request, RequestLimits, RequestScanner};
 
 /// Flagged as writes for their STORE option, which makes them another kind.
@@ -156,6 +156,19 @@ fn assert_none(mut is_wrong: impl FnMut(&Listed, &mut Client) -> bool) {
         wrong.extend(found.map(|one| format!("{} on {flavour}", one.name())));
     });
     assert!(wrong.is_empty(), "{wrong:?}");
+}
+
+#[test]
+fn the_writes_that_can_take_memory_are_those_that_a_full_server_refuses() {
+    assert_none(|listed, _| {
+        let name = listed.name().replace('|', " ");
+        let mut with_store = WRITE_ONLY_WITH_STORE.into_iter();
+        let line = with_store.find(|line| is_among(&name, &[line]));
+        let grows = with_request(line.unwrap_or(&name), |request| {
+            lookup(request).growth(request) == Growth::Possible
+        });
+        grows != (listed.has("denyoom") && listed.has("write") || name == "fcall")
+    });
 }
 
 #[test]

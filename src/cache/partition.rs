@@ -125,13 +125,18 @@ impl Partition {
     }
 
     /// Counts a miss on `slot`, and says how to serve it.
-    pub fn interest(&self, slot: &Slot<'_>, now: Time) -> Interest {
+    pub fn interest(
+        &self,
+        slot: &Slot<'_>,
+        now: Time,
+        may_track: impl FnOnce() -> bool,
+    ) -> Interest {
         let pays =
             self.budget.doorkeeper.has_seen(slot.reply_hash()) && !self.store.is_resting(slot.hash);
         let mut ledger = self.ledger.lock();
         if !ledger.tickets.has_room_for(slot.hash) {
             Interest::None
-        } else if pays && ledger.tracked.admit(slot.hash, now) {
+        } else if pays && ledger.tracked.admit(slot.hash, now, may_track) {
             Interest::Keep
         } else if ledger.shared_reads.take(now) {
             Interest::Share

@@ -52,7 +52,7 @@ impl Bench {
     /// Reads as a client would, and tells whether it was a hit.
     fn read(&self, slot: &Slot<'_>) -> bool {
         let hit = self.get(slot).is_some();
-        if !hit && self.l1.interest(slot, NOW) == Interest::Keep {
+        if !hit && self.l1.interest(slot, NOW, || true) == Interest::Keep {
             self.load(slot, &[0; 100]);
         }
         hit

@@ -28,10 +28,14 @@ impl TrackedNames {
         }
     }
 
-    pub fn admit(&mut self, hash: KeyHash, now: Time) -> bool {
+    /// `has_room` is asked only about a new name.
+    pub fn admit(&mut self, hash: KeyHash, now: Time, has_room: impl FnOnce() -> bool) -> bool {
         let name = hash.0 as u32;
         if self.names.contains(&name) {
             return true;
+        }
+        if !has_room() {
+            return false;
         }
         if self.names.len() < self.limit {
             self.extra.exhaust(now);

@@ -2,12 +2,14 @@
 
 mod fills;
 mod geo;
+mod growth;
 mod keys;
 mod lookup;
 mod table;
 
 pub use fills::{Probe, Store};
 pub use geo::Geo;
+pub use growth::{Growth, script_can_grow};
 pub use keys::Keys;
 pub use lookup::lookup;
 pub use table::TABLE;

@@ -3,6 +3,7 @@
 //! Each table of the file has a source file here that reads its own [`section::Section`].
 //! This module imports nothing from the rest of the crate and opens no sockets.
 
+mod admission;
 mod cache;
 mod cli;
 mod error;
@@ -22,6 +23,7 @@ mod tests;
 mod upstream;
 mod values;
 
+pub use admission::AdmissionSettings;
 pub use cache::CacheSettings;
 pub use cli::{Cli, Subcommand};
 pub use error::{ConfigError, Invalid};

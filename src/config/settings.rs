@@ -9,8 +9,8 @@ use std::{env, fmt, thread};
 use super::file::File;
 use super::section::{Overrides, Section};
 use super::{
-    Address, Cli, ConfigError, EventsSettings, GeoSettings, Invalid, L1Settings, Limits,
-    ListenAddr, Rule, Rules, Upstream, listen, values,
+    Address, AdmissionSettings, Cli, ConfigError, EventsSettings, GeoSettings, Invalid, L1Settings,
+    Limits, ListenAddr, Rule, Rules, Upstream, listen, values,
 };
 
 const MOST_DEFAULT_THREADS: usize = 4;
@@ -28,6 +28,7 @@ pub struct Settings {
     pub consistency: Consistency,
     pub threads: usize,
     pub limits: Limits,
+    pub admission: AdmissionSettings,
     pub rules: Rules,
     /// Independent lock nodes. With none, the upstream holds the locks.
     pub redlock: Vec<Upstream>,
@@ -64,6 +65,7 @@ impl Settings {
         let l1 = L1Settings::read(top.table("l1")?)?;
         let geo = GeoSettings::read(top.table("geo")?)?;
         let limits = Limits::read(top.table("limits")?)?;
+        let admission = AdmissionSettings::read(top.table("admission")?)?;
         let mut rules = Rules::read(top.tables("rule")?)?;
         let cache_keys = top.list("cache_keys", Rule::for_cache_keys)?;
         cache_keys.into_iter().flatten().flatten().for_each(|rule| rules.push(rule));
@@ -110,6 +112,7 @@ impl Settings {
             consistency: consistency.unwrap_or_default(),
             threads: threads.unwrap_or_else(default_threads),
             limits,
+            admission,
             rules,
             redlock,
             events,

@@ -2,8 +2,11 @@
 //!
 //! No client's command comes this way, and nothing here is ordered against the links.
 
+mod container;
 mod pool;
 mod redlock;
+mod sampler;
 
 pub use pool::{ControlError, Pool};
 pub use redlock::{Ballot, Election, Lock, RedLock, new_token};
+pub use sampler::Sampler;

@@ -6,6 +6,7 @@ use std::{collections::VecDeque, pin::Pin as StdPin, sync::Arc, task::Context, t
 use bytes::Bytes;
 
 use super::{
+    budget::restore_refusal,
     client::{Change, Client},
     pipeline::Collecting,
     route::Pin,
@@ -266,6 +267,7 @@ impl Conversation {
             if StdPin::new(&mut self.barrier).poll(cx).is_pending() {
                 return Ok(());
             }
+            self.held.iter().for_each(|bytes| turn.admission.note_reply(bytes, turn.now));
             self.held.drain(..).for_each(|bytes| turn.output.push_shared(&bytes));
             self.holds_replies = false;
             if turn.output.len() >= room {
@@ -320,7 +322,7 @@ impl Conversation {
                     }
                 }
                 self.note(Frame(&frame), client, node);
-                self.held.push(frame);
+                self.held.push(restore_refusal(frame));
             }
         }
         yield_to_others(cx);

@@ -6,6 +6,7 @@ use super::{
     fills::{self, fill_length, preparation, writes_of},
     forward::shareable_transaction,
     input::{Incoming, Offset},
+    pacing::Pacing,
     route::{MAX_SHARED_REQUEST, Pin, Route},
     session::Session,
     start::Start,
@@ -23,6 +24,7 @@ pub struct Leasing {
     pub prepared: Option<Offset>,
     /// What the transaction that is being queued on the pinned link writes.
     queued: Writes,
+    pacing: Pacing,
 }
 
 impl Leasing {
@@ -31,6 +33,7 @@ impl Leasing {
             holder: Holder::new(Arc::clone(leases)),
             prepared: None,
             queued: Writes::default(),
+            pacing: Pacing::default(),
         })
     }
 }
@@ -85,6 +88,11 @@ impl Session {
         }
         if leasing.prepared != Some(incoming.offset)
             && let Some(task) = preparation(holder, user, profile.db, pending, is_shared)
+        {
+            return Some(Start::Task(task));
+        }
+        if has_fills
+            && let Some(task) = leasing.pacing.pause(holder, pending, (incoming, length), is_quiet)
         {
             return Some(Start::Task(task));
         }

@@ -6,6 +6,7 @@
 
 mod access;
 mod assembly;
+mod budget;
 mod client;
 mod conversation;
 mod fills;
@@ -15,6 +16,7 @@ mod hits;
 mod input;
 mod leasing;
 mod outage;
+mod pacing;
 mod pinning;
 mod pipeline;
 mod reads;
@@ -29,9 +31,10 @@ pub use input::Input;
 pub use session::{Session, Turn};
 
 use crate::{
+    admission::Admission,
     cache::Budget,
     config::{Address, Consistency, Limits, Settings},
-    control::Pool,
+    control::{Pool, Sampler},
     fill::{
         Loader, Tiler,
         leases::{self, Leases},
@@ -58,6 +61,8 @@ pub struct Services {
     /// The pool for the sidecar's own commands to the upstream.
     pub control: Arc<Pool>,
     standalone: Option<Standalone>,
+    admission: Arc<Admission>,
+    threads: usize,
     tiler: Arc<Tiler>,
     loader: Arc<Loader>,
     /// `None` if no key is a cache key.
@@ -77,14 +82,27 @@ impl Services {
             .clone()
             .map_or_else(|| Pool::new(&settings.upstream), |server| Ok(Pool::standalone(server)))?;
         let node = Node::open(settings, Arc::clone(&budget), standalone.clone());
-        let loader = Arc::new(Loader { rules: settings.rules.clone(), l1_ttl: settings.l1.ttl });
+        let has_cache_keys = settings.rules.iter().any(|rule| rule.cache.is_some());
+        let admission = Admission::new(settings.admission, has_cache_keys);
+        let loader = Arc::new(Loader {
+            admission: Arc::clone(&admission),
+            rules: settings.rules.clone(),
+            l1_ttl: settings.l1.ttl,
+        });
         Ok(Arc::new(Self {
-            tiler: Tiler::new(settings, budget, node.housekeeping().cloned()),
+            tiler: Tiler::new(
+                settings,
+                budget,
+                Arc::clone(&admission),
+                node.housekeeping().cloned(),
+            ),
             node,
             limits: settings.limits.clone(),
             leases: Leases::new(settings, Arc::clone(&loader), Arc::clone(&control))?,
             control,
             standalone,
+            admission,
+            threads: settings.threads,
             loader,
             consistency: settings.consistency,
         }))
@@ -102,6 +120,13 @@ impl Services {
                 standalone.expire_keys().await;
             }
         };
-        tokio::join!(expiry, self.node.tidy(), self.node.recover(leases::companions), leases);
+        let sampler = Sampler::new(&self.admission, &self.control, self.threads);
+        tokio::join!(
+            expiry,
+            self.node.tidy(),
+            sampler.run(),
+            self.node.recover(leases::companions),
+            leases
+        );
     }
 }

@@ -17,6 +17,7 @@ use super::{
     input::{Input, Offset},
 };
 use crate::{
+    admission::Admission,
     cache::{KeyHash, Loaded, Position},
     clock::Time,
     fill::{
@@ -252,6 +253,7 @@ impl Pipeline {
 pub struct Collecting<'a> {
     pub client: &'a mut Client,
     pub node: &'a Node,
+    pub admission: &'a Admission,
     pub holder: Option<&'a Holder>,
     pub input: &'a mut Input,
     pub output: &'a mut Output,
@@ -286,6 +288,7 @@ fn poll_reply(reply: &mut ReplyReceiver, cx: &mut Context<'_>) -> Poll<Result<By
 
 impl Finish {
     fn write(&mut self, reply: Result<Bytes, LinkError>, turn: &mut Collecting<'_>) {
+        reply.iter().for_each(|reply| turn.admission.note_reply(reply, turn.now));
         let (output, protocol) = (&mut *turn.output, turn.client.profile.protocol);
         match (self, reply) {
             (Self::Verbatim, Ok(replies)) => output.push_shared(&replies),

@@ -74,6 +74,8 @@ pub struct Session {
     pub(super) vetted: Option<Offset>,
     pub(super) geo: GeoState,
     pub(super) wrote: bool,
+    /// Kept up only under a budget, for a pinned link whose replies are not read.
+    pub(super) has_sent_multi: bool,
     pub(super) leasing: Option<Box<Leasing>>,
     closing: bool,
 }
@@ -84,6 +86,7 @@ impl Session {
             Default::default();
         Self {
             task_sets_state: false,
+            has_sent_multi: false,
             leasing: services.leases.as_ref().map(Leasing::new),
             services,
             client,
@@ -169,6 +172,7 @@ impl Session {
         let turn = &mut Collecting {
             client: &mut self.client,
             node: &self.services.node,
+            admission: &self.services.admission,
             holder: self.leasing.as_ref().map(|leasing| &*leasing.holder),
             input,
             output,

@@ -80,6 +80,12 @@ impl Session {
         {
             return start;
         }
+        if !matches!(route, Route::Read(_))
+            && self.services.admission.has_budget()
+            && let Some(start) = self.start_over_budget(route, kind, pin, incoming, output)
+        {
+            return start;
+        }
         if self.leasing.is_some()
             && !matches!(route, Route::Read(_))
             && let Some(start) = self.start_cache_write(route, kind, pin, incoming, output)
@@ -181,7 +187,7 @@ impl Session {
 
     /// Everything that is not a read or a command for the shared link.
     #[inline(never)]
-    fn start_rare(
+    pub(super) fn start_rare(
         &mut self,
         route: Route,
         kind: Kind,

@@ -11,6 +11,7 @@ use tokio::sync::oneshot;
 
 use super::{Read, field_ttls::FieldTtls};
 use crate::{
+    admission::Admission,
     cache::{Fetched, Interest, KeyHash, Loaded, Position, Slot, Ticket},
     clock::Time,
     command::Reading,
@@ -41,6 +42,7 @@ pub struct Answer {
 }
 
 pub struct Loader {
+    pub admission: Arc<Admission>,
     pub rules: Rules,
     pub l1_ttl: Duration,
 }
@@ -139,10 +141,15 @@ impl Loader {
         let plan_key = |(place, slot): (usize, Slot<'_>)| {
             let rule = self.rules.find(slot.key).map(|(_, rule)| rule);
             let allowed = rule.is_none_or(|rule| rule.l1);
+            let may_track = || self.admission.may_track(slot.key, now);
             Key {
                 hash: slot.hash,
                 name: read.request.range(place),
-                interest: if allowed { link.l1.interest(&slot, now) } else { Interest::None },
+                interest: if allowed {
+                    link.l1.interest(&slot, now, may_track)
+                } else {
+                    Interest::None
+                },
                 l1_ttl: rule.and_then(|rule| rule.l1_ttl).unwrap_or(self.l1_ttl),
                 longest_lead: rule
                     .and_then(|rule| rule.cache.as_ref())

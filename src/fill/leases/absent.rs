@@ -115,7 +115,10 @@ impl Absent<'_> {
             true if !self.node.defer_deletes(self.user.credentials(), db, &keys) => {
                 Err(Unanswered::TooManyDeferred)
             }
-            true => Ok(self.answer(requests, plan.fills.iter().all(|fill| !fill.verdict.dropped))),
+            true => Ok(self.answer(
+                requests,
+                plan.fills.iter().all(|fill| !fill.verdict.dropped || fill.verdict.shed),
+            )),
         }
     }
 

@@ -96,7 +96,10 @@ impl Leases {
             (ledger.holder(), ledger.generation().is_some())
         };
         if let Some((_, until)) = held_here {
-            if !is_marked && purpose == Purpose::Fill {
+            if !is_marked
+                && purpose == Purpose::Fill
+                && let Some(_room) = self.room_to_claim(&refill, purpose).await
+            {
                 // A miss given now needs a marker that a later delete can remove.
                 let _ = self.mark(&refill, purpose).await;
             }
@@ -108,10 +111,14 @@ impl Leases {
             return last.lost_until.map_or(Claim::Present, |until| Claim::Lost { until });
         }
         let number = refill.attempts.fetch_add(1, SeqCst) + 1;
-        let outcome = self
-            .attempt(&refill, purpose)
-            .await
-            .unwrap_or_else(|error| self.fall_back(&refill, purpose, &error));
+        let outcome = match self.room_to_claim(&refill, purpose).await {
+            Some(_room) => self
+                .attempt(&refill, purpose)
+                .await
+                .unwrap_or_else(|error| self.fall_back(&refill, purpose, &error)),
+            None if purpose == Purpose::Refresh => Outcome::Present,
+            None => Outcome::Won { lock: None, refreshes: None },
+        };
         let now = Time::now();
         let mut ledger = refill.ledger(now);
         let (claim, lost_until) = match outcome {
@@ -138,6 +145,12 @@ impl Leases {
 
     /// One filler for each sidecar. Nothing tells that a key is about to expire, so none is refreshed.
     fn fall_back(&self, refill: &Handle, purpose: Purpose, error: &ControlError) -> Outcome {
+        let is_full =
+            matches!(error, ControlError::Refused(cause) if cause.contains("'maxmemory'"));
+        if is_full && self.locks_upstream {
+            self.admission.note_oom(Time::now());
+        }
+        refill.ledger(Time::now()).forgo_marker(false);
         if self.fallback_log.allows(Time::now()) {
             tracing::warn!(%error, "no lock for the fleet, so one client of each sidecar recomputes a missing key");
         }

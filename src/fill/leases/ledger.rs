@@ -26,6 +26,10 @@ pub struct Ledger<L> {
     generation: Option<String>,
     /// Until then, a fill could be that of a miss from before a delete.
     tainted_until: Time,
+    /// Misses are being given with no marker, for want of room in Redis.
+    forgoes_marker: bool,
+    /// Until then, a fill could be that of such a miss, which no delete elsewhere could void.
+    unmarked_until: Time,
     refresh: Option<Refresh>,
     open: Option<OpenFill>,
 }
@@ -70,6 +74,8 @@ pub enum Writing {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Verdict {
     pub dropped: bool,
+    /// It is dropped for want of room, and was not voided.
+    pub shed: bool,
     /// What the marker must still hold, if there is one.
     pub generation: Option<String>,
     /// It answers an early miss, so the old value is still there.
@@ -84,7 +90,19 @@ impl<L> Default for Ledger<L> {
     fn default() -> Self {
         let (lease, lapses, misses, doubts, generation, tainted_until, refresh, open) =
             Default::default();
-        Self { lease, lapses, misses, doubts, generation, tainted_until, refresh, open }
+        let (forgoes_marker, unmarked_until) = Default::default();
+        Self {
+            forgoes_marker,
+            unmarked_until,
+            lease,
+            lapses,
+            misses,
+            doubts,
+            generation,
+            tainted_until,
+            refresh,
+            open,
+        }
     }
 }
 
@@ -144,7 +162,17 @@ impl<L> Ledger<L> {
         if self.generation.as_ref().is_some_and(|known| *known != generation) {
             self.void();
         }
-        self.generation = Some(generation);
+        (self.generation, self.forgoes_marker) = (Some(generation), false);
+    }
+
+    pub fn forgo_marker(&mut self, forgoes: bool) {
+        self.forgoes_marker = forgoes;
+    }
+
+    /// The fill just judged is shed. So is the rest of it, and the next is not worth waiting for.
+    pub fn shed(&mut self) {
+        self.open.iter_mut().for_each(|open| open.verdict.dropped = true);
+        self.lapses = LAPSES_TO_GIVE_UP;
     }
 
     /// `digest` is that of the live value, for an early miss.
@@ -153,6 +181,9 @@ impl<L> Ledger<L> {
             self.misses.pop_front();
         }
         self.misses.push_back(Miss { connection, until });
+        if self.forgoes_marker {
+            self.unmarked_until = until;
+        }
         self.doubts.retain(|doubt| doubt.connection != connection);
         self.open.take_if(|open| open.connection == connection);
         if let Some(digest) = digest {
@@ -195,8 +226,13 @@ impl<L> Ledger<L> {
             None if self.would_fill(connection, writing) => self.answer_miss(connection, now),
             None => return None,
         };
-        let rest =
-            Verdict { continues: true, replaces: false, overwritable: None, ..verdict.clone() };
+        let rest = Verdict {
+            shed: false,
+            continues: true,
+            replaces: false,
+            overwritable: None,
+            ..verdict.clone()
+        };
         self.open =
             (!sets_ttl).then_some(OpenFill { connection, until: now + lease, verdict: rest });
         Some(verdict)
@@ -237,7 +273,8 @@ impl<L> Ledger<L> {
             self.doubts.push(miss);
         }
         let verdict = Verdict {
-            dropped: now < self.tainted_until,
+            dropped: now < self.tainted_until.max(self.unmarked_until),
+            shed: (self.tainted_until..self.unmarked_until).contains(&now),
             generation: self.generation.clone(),
             replaces: self.refresh.is_some(),
             overwritable: self
@@ -253,7 +290,7 @@ impl<L> Ledger<L> {
 
     fn forget_if_answered(&mut self) {
         if self.misses.is_empty() {
-            (self.tainted_until, self.refresh) = Default::default();
+            (self.tainted_until, self.unmarked_until, self.refresh) = Default::default();
         }
     }
 }

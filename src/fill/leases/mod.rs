@@ -16,6 +16,7 @@ mod reading;
 mod reread;
 mod rewrite;
 mod scripts;
+mod shedding;
 mod table;
 mod writing;
 
@@ -37,6 +38,7 @@ pub use writing::{Plan, Writes};
 
 use super::Loader;
 use crate::{
+    admission::Admission,
     clock::Time,
     config::{CacheSettings, Rule, Settings},
     control::{Pool, RedLock},
@@ -49,6 +51,7 @@ const MIN_MEMORY: Duration = Duration::from_secs(10);
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Leases {
+    pub admission: Arc<Admission>,
     loader: Arc<Loader>,
     upstream: Arc<Pool>,
     redlock: RedLock,
@@ -57,6 +60,7 @@ pub struct Leases {
     /// By the rule's position.
     rules: Vec<Option<Arc<CacheRule>>>,
     table: Arc<Table>,
+    overflow: shedding::Overflow,
     exists_told: reading::ExistsTold,
     fallback_log: Throttle,
 }
@@ -76,6 +80,7 @@ struct RuleMetrics {
     fallbacks: Counter,
     fills: Counter,
     voided_fills: Counter,
+    shed_fills: Counter,
     early_refreshes: Counter,
     stale_served: Counter,
 }
@@ -100,6 +105,7 @@ impl CacheRule {
                 "voided_fills",
                 "Fills not kept, since a delete or overwrite may have come first.",
             ),
+            shed_fills: counter("shed_fills", "Fills not kept, to spare Redis's memory."),
             early_refreshes: counter("early_refreshes", "Misses given before a hot key expired."),
             stale_served: counter(
                 "stale_served",
@@ -136,6 +142,8 @@ impl Leases {
         let (table, exists_told, fallback_log) = Default::default();
         let redlock = RedLock::new(nodes);
         Ok(Some(Arc::new(Self {
+            admission: Arc::clone(&loader.admission),
+            overflow: shedding::Overflow::default(),
             loader,
             upstream,
             redlock,

@@ -108,6 +108,7 @@ impl Reading {
         let keys: Vec<_> = places.iter().filter_map(cache_key).collect();
         let wait = keys.iter().map(|key| key.rule.settings.wait).min()?;
         let probe = read.command.probe(&read.request)?;
+        keys.iter().for_each(|key| holder.leases.admission.note_read(&key.name));
         Some(Box::new(Self {
             holder: Arc::clone(holder),
             link: Arc::clone(link),
@@ -206,10 +207,12 @@ impl Reading {
                 return stale;
             }
             let is_hopeless = |index: usize| {
-                self.keys[index]
-                    .refill
-                    .as_ref()
-                    .is_none_or(|refill| !refill.ledger(Time::now()).is_worth_waiting_for())
+                let (key, now) = (&self.keys[index], Time::now());
+                !self.holder.leases.admission.wants(&key.name, 0, now)
+                    || key
+                        .refill
+                        .as_ref()
+                        .is_none_or(|refill| !refill.ledger(now).is_worth_waiting_for())
             };
             if self.is_released() || lost.clone().all(is_hopeless) {
                 return self.give(reply, claims, &missing);
@@ -288,6 +291,11 @@ impl Reading {
     /// Answers the client, and remembers each miss in the answer.
     fn give(&self, reply: Bytes, claims: Vec<(usize, Claim)>, missing: &[bool]) -> Bytes {
         let (now, mut early) = (Time::now(), HashSet::default());
+        for (key, _) in
+            self.keys.iter().zip(missing).filter(|(key, is)| **is && key.refill.is_none())
+        {
+            self.holder.leases.overflow.note_miss(&key.name, now + key.rule.memory());
+        }
         for (index, claim) in claims {
             let Key { refill: Some(refill), rule, place, .. } = &self.keys[index] else { continue };
             let (with_lease, live_value) = match claim {

@@ -73,14 +73,14 @@ impl Table {
         let refill = match shard.entry((db, key.clone())) {
             Entry::Occupied(known) => Arc::clone(known.get()),
             Entry::Vacant(_) if !has_room => return None,
-            Entry::Vacant(place) => {
-                let (ledger, released, attempt, attempts) = Default::default();
-                let refill =
-                    Refill { db, key, rule: Arc::clone(rule), ledger, released, attempt, attempts };
-                Arc::clone(place.insert(Arc::new(refill)))
-            }
+            Entry::Vacant(place) => Arc::clone(place.insert(Refill::new(db, key, rule))),
         };
         Some(Handle { refill, table: Arc::clone(self) })
+    }
+
+    /// For a write that is judged like a fill, though the table has no record of its key.
+    pub fn detached(self: &Arc<Self>, db: u32, key: &Bytes, rule: &Arc<CacheRule>) -> Handle {
+        Handle { refill: Refill::new(db, key.clone(), rule), table: Arc::clone(self) }
     }
 
     pub fn sweep(&self, shard: usize, now: Time) {
@@ -95,6 +95,11 @@ impl Table {
 }
 
 impl Refill {
+    fn new(db: u32, key: Bytes, rule: &Arc<CacheRule>) -> Arc<Self> {
+        let (ledger, released, attempt, attempts) = Default::default();
+        Arc::new(Self { db, key, rule: Arc::clone(rule), ledger, released, attempt, attempts })
+    }
+
     /// The ledger as it stands at `now`.
     pub fn ledger(&self, now: Time) -> MutexGuard<'_, Ledger<Lock>> {
         let mut ledger = self.ledger.lock();

@@ -12,6 +12,7 @@ use super::{
     table::Handle,
 };
 use crate::{
+    admission::{Charge, footprint},
     clock::Time,
     command::{Store, lookup},
     resp::{Request, write},
@@ -20,7 +21,7 @@ use crate::{
 /// The cache keys written by commands that run as one: a transaction, or the parts of one fill.
 #[derive(Default)]
 pub struct Writes {
-    keys: Vec<Written>,
+    pub(super) keys: Vec<Written>,
     places: HashMap<Bytes, usize>,
 }
 
@@ -32,6 +33,8 @@ pub(super) struct Written {
     /// What SET NX would store.
     pub value_if_absent: Option<Bytes>,
     pub sets_ttl: bool,
+    /// About how much of Redis's memory its value takes.
+    pub bytes: u64,
     /// It is deleted before it is stored.
     pub cleared: bool,
     /// Something is done to it that no fill does.
@@ -46,6 +49,7 @@ pub struct Plan {
     pub(super) checks: bool,
     pub(super) fills: Vec<Fill>,
     overwritten: Vec<Bytes>,
+    pub(super) charge: Charge,
 }
 
 pub(super) struct Fill {
@@ -55,7 +59,7 @@ pub(super) struct Fill {
 }
 
 impl Written {
-    fn writing(&self) -> Option<Writing> {
+    pub fn writing(&self) -> Option<Writing> {
         match self.store {
             _ if self.changed => None,
             Some(Store::String { .. } | Store::StringIfAbsent { .. }) => Some(Writing::String),
@@ -96,6 +100,7 @@ impl Writes {
         if !command.kind_of(request).writes() {
             return;
         }
+        let keys = command.keys.places(request).count().max(1) as u64;
         for key in command.keys.of(request) {
             let Some(rule) = leases.rule_for(key) else { continue };
             let place = *self.places.entry(Bytes::copy_from_slice(key)).or_insert_with_key(|key| {
@@ -107,11 +112,13 @@ impl Writes {
                     store,
                     value_if_absent,
                     sets_ttl,
+                    bytes: 0,
                     cleared,
                     changed,
                 });
                 self.keys.len() - 1
             });
+            self.keys[place].bytes += footprint(request.wire_len(), request.count()) / keys;
             self.keys[place].note(command.store(request), request);
         }
     }
@@ -138,12 +145,24 @@ impl Writes {
 
     pub fn has_fills(&self, holder: &Holder, db: u32) -> bool {
         self.overwritten(holder, db).len() < self.keys.len()
+            || self
+                .keys
+                .iter()
+                .any(|written| holder.leases.overflow.may_be_fill(written, Time::now()))
+    }
+
+    pub fn are_all_fills(&self, holder: &Holder, db: u32) -> bool {
+        let is_unrecorded = |key: &Bytes| {
+            holder.leases.overflow.may_be_fill(&self.keys[self.places[key]], Time::now())
+        };
+        !self.is_empty() && self.overwritten(holder, db).iter().all(is_unrecorded)
     }
 
     /// Call only when the commands are sure to be sent: each fill uses up a miss.
     pub fn judge(self, holder: &Holder, db: u32, checks: bool) -> Plan {
         let (leases, now) = (Arc::clone(&holder.leases), Time::now());
         let mut plan = Plan {
+            charge: leases.admission.charge(),
             leases,
             connection: holder.id,
             checks,
@@ -163,7 +182,11 @@ impl Writes {
                 verdict
             });
             match refill.zip(verdict) {
-                Some((refill, verdict)) => plan.fills.push(Fill { written, refill, verdict }),
+                Some((refill, verdict)) => plan.admit(Fill { written, refill, verdict }, now),
+                None if plan.leases.overflow.may_be_fill(&written, now) => {
+                    plan.overwritten.push(written.key.clone());
+                    plan.admit_unrecorded(written, db, now);
+                }
                 None => plan.overwritten.push(written.key),
             }
         }
@@ -191,6 +214,7 @@ impl Plan {
             let metrics = &written.rule.metrics;
             match kept {
                 Some(true) if !verdict.continues => metrics.fills.increment(1),
+                Some(false) if verdict.shed => metrics.shed_fills.increment(1),
                 Some(false) if !(verdict.continues && verdict.dropped) => {
                     metrics.voided_fills.increment(1)
                 }

@@ -21,6 +21,7 @@ pub use atlas::Atlas;
 pub use set::GeoSet;
 
 use crate::{
+    admission::Admission,
     cache::{Budget, KeyHash},
     clock::Time,
     config::{GeoSettings, Rules, Settings},
@@ -42,6 +43,7 @@ declare_metrics! {
 
 /// What the atlases of all users have in common.
 pub struct Tiler {
+    admission: Arc<Admission>,
     settings: GeoSettings,
     rules: Rules,
     budget: Arc<Budget>,
@@ -53,12 +55,20 @@ impl Tiler {
     pub fn new(
         settings: &Settings,
         budget: Arc<Budget>,
+        admission: Arc<Admission>,
         housekeeping: Option<Arc<Link>>,
     ) -> Arc<Self> {
         LazyLock::force(&METRICS);
         LazyLock::force(&feed::METRICS);
         let (rules, advice_log) = (settings.rules.clone(), Throttle::default());
-        Arc::new(Self { settings: settings.geo, rules, budget, housekeeping, advice_log })
+        Arc::new(Self {
+            admission,
+            settings: settings.geo,
+            rules,
+            budget,
+            housekeeping,
+            advice_log,
+        })
     }
 
     /// The atlas of the link's user, made if there is none.

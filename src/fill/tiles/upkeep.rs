@@ -120,7 +120,9 @@ impl Atlas {
             }
         }
         due.sort_by_key(|&(heat, ..)| Reverse(heat));
-        due.truncate(limit);
+        if !due.is_empty() {
+            due.truncate(self.tiler.admission.background_allowance(limit, Time::now()));
+        }
         due.sort_by_key(|&(_, index, _)| index);
         for same_set in due.chunk_by(|a, b| a.1 == b.1) {
             for batch in same_set.chunks(RENEWALS_AT_ONCE) {
