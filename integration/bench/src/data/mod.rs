@@ -8,6 +8,6 @@ use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
 /// Each purpose has its own seed, so that every run and every peer gets the same requests.
-fn seeded(seed: u64) -> SmallRng {
+pub fn seeded(seed: u64) -> SmallRng {
     SmallRng::seed_from_u64(seed)
 }

@@ -7,6 +7,7 @@ mod keys;
 mod memory;
 mod modes;
 mod network;
+mod overload;
 mod stampede;
 mod uncached;
 mod values;
@@ -23,6 +24,7 @@ pub const ALL: &[Group] = &[
     keys::GROUP,
     geo::GROUP,
     stampede::GROUP,
+    overload::GROUP,
     network::GROUP,
     memory::GROUP,
     uncached::GROUP,
