@@ -59,3 +59,16 @@ fn percentage(text: &str) -> Result<f64, Invalid> {
         _ => Err(Invalid("expected a percentage from 0.1% to 100%, with its sign")),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::percentage;
+
+    #[test]
+    fn a_share_needs_its_sign_and_a_sane_size() {
+        assert_eq!([" 90%\r", "0.5 %"].map(percentage), [Ok(0.9), Ok(0.005)]);
+        for text in ["", "90", "0.9", "0%", "101%", "-5%", "nan%", "%"] {
+            assert!(percentage(text).is_err(), "{text}");
+        }
+    }
+}

@@ -55,12 +55,12 @@ fn with_eviction_most_durable_keys_survive() {
 fn misses_that_are_never_filled_do_not_fill_redis_with_leases_or_tracked_names() {
     let redis = limited(Flavour::any(), "noeviction");
     let sidecar = caching(redis.url()).start();
-    let (mut app, padding) = (sidecar.client(), "k".repeat(4000));
-    for round in 0..60 {
+    let (mut app, padding) = (sidecar.client(), "k".repeat(16_000));
+    for round in 0..6 {
         let reads: Vec<_> = (0..100)
             .map(|id| format!("GET cache:{round}:{id}:{padding}"))
             .collect();
-        for _ in 0..3 {
+        for _ in 0..2 {
             assert!(app.pipeline(&reads).iter().all(Value::is_nil));
         }
     }

@@ -117,6 +117,16 @@ fn a_shed_fill_releases_its_waiters() {
     await_pressure(&sidecar, |pressure| pressure == 100);
     holder.ok("SET cache:a v EX 60");
     assert!(waiters.iter_mut().all(|waiter| waiter.reply().is_nil()));
+
+    // A lease with no lock or marker still holds for this sidecar, and ends the same way.
+    assert!(holder.call("GET cache:b").is_nil());
+    let mut waiters = [(); 3].map(|()| sidecar.client());
+    waiters
+        .iter_mut()
+        .for_each(|waiter| waiter.send("GET cache:b"));
+    eventually("they wait", || sidecar.info().number("lease_waits") == 6);
+    holder.ok("SET cache:b v EX 60");
+    assert!(waiters.iter_mut().all(|waiter| waiter.reply().is_nil()));
 }
 
 #[test]

@@ -34,9 +34,14 @@ fn assert_refused(fleet: &Fleet, client: &mut Client, name: &str, command: &str)
 #[test]
 fn a_lock_refused_for_memory_leaves_one_filler_for_each_sidecar() {
     on_every_flavour(|flavour| {
-        let mut fleet = Fleet::on(flavour, ENDLESS);
-        fleet.direct.ok("CONFIG SET maxmemory 1");
-        fleet.assert_one_filler_each("cache:k", |fleet| fleet.direct.ok("CONFIG SET maxmemory 0"));
+        // Were the upstream itself full, the fill would be shed.
+        let full = Redis::builder(flavour).args(["--maxmemory", "1"]).start();
+        let mut fleet = Fleet::around(Redis::start(flavour), |redis, _| {
+            with_rule(ENDLESS)
+                .upstream(redis.url())
+                .args(["--redlock", &full.url()])
+        });
+        fleet.assert_one_filler_each("cache:k", |_| ());
     });
 }
 
@@ -46,6 +51,8 @@ fn a_full_redis_refuses_a_fill_in_its_own_words_and_still_deletes() {
         let mut fleet = Fleet::on(flavour, ENDLESS);
         fleet.direct.ok("SET cache:present value");
         let mut holder = fleet.miss(HERE, "cache:k");
+        // A sidecar that saw this coming would shed the fill.
+        fleet.direct.ok("ACL SETUSER default -info");
         fleet.direct.ok("CONFIG SET maxmemory 1");
         assert_eq!(
             holder.call("SET cache:k value"),

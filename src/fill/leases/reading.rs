@@ -207,12 +207,10 @@ impl Reading {
                 return stale;
             }
             let is_hopeless = |index: usize| {
-                let (key, now) = (&self.keys[index], Time::now());
-                !self.holder.leases.admission.wants(&key.name, 0, now)
-                    || key
-                        .refill
-                        .as_ref()
-                        .is_none_or(|refill| !refill.ledger(now).is_worth_waiting_for())
+                self.keys[index]
+                    .refill
+                    .as_ref()
+                    .is_none_or(|refill| !refill.ledger(Time::now()).is_worth_waiting_for())
             };
             if self.is_released() || lost.clone().all(is_hopeless) {
                 return self.give(reply, claims, &missing);

@@ -93,6 +93,9 @@ impl Plan {
         let is_weighed = !verdict.dropped && written.store.is_some();
         if is_weighed && !(is_wanted && self.charge.add(bytes, now)) {
             (verdict.dropped, verdict.shed) = (true, true);
+        }
+        // A fill that only lacked a marker leaves the lease to a waiter, whose own will be kept.
+        if verdict.shed && (is_weighed || !is_wanted) {
             refill.ledger(now).shed();
         }
         self.fills.push(fill);
