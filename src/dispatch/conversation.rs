@@ -4,6 +4,7 @@
 use std::{collections::VecDeque, pin::Pin as StdPin, sync::Arc, task::Context, time::Duration};
 
 use bytes::Bytes;
+use tokio::time::{Sleep, sleep};
 
 use super::{
     budget::restore_refusal,
@@ -66,6 +67,8 @@ pub struct Conversation {
     /// What was added to the transaction whose EXEC is answered after those.
     appendix: Option<Rewrite>,
     active_at: Time,
+    /// While a reply is due: how much was unsent, and when to give up unless something moves.
+    silence: Option<(usize, StdPin<Box<Sleep>>)>,
     /// Read, and waiting for the shared links to catch up.
     held: Vec<Bytes>,
     holds_replies: bool,
@@ -96,6 +99,7 @@ impl Conversation {
             hidden: 0,
             appendix: None,
             active_at: Time::now(),
+            silence: None,
             held: Vec::new(),
             holds_replies: false,
             barrier: Barrier::default(),
@@ -281,7 +285,11 @@ impl Conversation {
             if self.held.is_empty() {
                 read?;
                 let is_cut_off = self.outage.as_mut().poll(cx).is_ready();
-                return if is_cut_off { Err(LinkError::BreakerOpen) } else { Ok(()) };
+                return if is_cut_off {
+                    Err(LinkError::BreakerOpen)
+                } else {
+                    self.check_silence(cx)
+                };
             }
             has_read_much = self.held.iter().map(Bytes::len).sum::<usize>() >= MAX_HELD;
             if !self.in_multi {
@@ -298,6 +306,20 @@ impl Conversation {
         }
     }
 
+    /// This link alone can go silent. Commands that may block, unknown ones among them, may wait.
+    fn check_silence(&mut self, cx: &mut Context<'_>) -> Result<(), LinkError> {
+        let may_block =
+            |front: &Awaited| matches!(front.kind, Kind::Blocking | Kind::Wait | Kind::Personal);
+        if self.awaited.front().is_none_or(may_block) {
+            self.silence = None;
+            return Ok(());
+        }
+        let (timeout, unsent) = (self.owner.timeout(), self.link.wire.output.len());
+        self.silence.take_if(|(unsent_before, _)| unsent < *unsent_before);
+        let (_, deadline) = self.silence.get_or_insert_with(|| (unsent, Box::pin(sleep(timeout))));
+        if deadline.as_mut().poll(cx).is_ready() { Err(LinkError::Silent(timeout)) } else { Ok(()) }
+    }
+
     fn read(
         &mut self,
         cx: &mut Context<'_>,
@@ -308,6 +330,7 @@ impl Conversation {
             if self.link.wire.poll_fill(cx)?.is_pending() {
                 return Ok(());
             }
+            self.silence = None;
             if self.taken_over {
                 self.held.push(self.link.wire.take_bytes());
             }

@@ -139,6 +139,11 @@ impl Pipeline {
         self.steps.is_empty()
     }
 
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.steps.len()
+    }
+
     /// How many more steps it takes for now.
     #[inline]
     pub fn room(&self) -> usize {

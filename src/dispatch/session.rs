@@ -30,6 +30,8 @@ use crate::{
 /// With this much unread, a client's requests stop being run. They are still read.
 const MAX_UNREAD: usize = 256 * 1024;
 
+const BACKLOG_CHECK_EVERY: usize = 8;
+
 /// Work for one request that runs alone.
 pub(super) type Task = StdPin<Box<dyn Future<Output = Outcome> + Send>>;
 
@@ -247,6 +249,12 @@ impl Session {
         while output.len() < MAX_UNREAD && self.pipeline.room() > 0 {
             let pin =
                 self.conversation.as_ref().map_or(Pin::None, |conversation| conversation.pin());
+            // Long pipelines leave the rest of the link's queue to other clients.
+            if self.pipeline.len() % BACKLOG_CHECK_EVERY == BACKLOG_CHECK_EVERY - 1
+                && self.client.user.as_ref().is_some_and(|user| user.link().is_backed_up())
+            {
+                return false;
+            }
             let limits = self.request_limits(pin);
             if self.pipeline.is_empty() && !matches!(pin, Pin::Busy | Pin::Captive) {
                 self.serve_hits(input, limits, output, now);

@@ -107,6 +107,7 @@ impl Connection {
             );
             self.output.push(&write::refusal(text));
             self.closing = true;
+            return true;
         }
         if self.closing {
             *buffer = Default::default();

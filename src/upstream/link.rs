@@ -163,6 +163,12 @@ impl Link {
         }
     }
 
+    /// Whether half of the requests that may wait on it are taken.
+    pub fn is_backed_up(&self) -> bool {
+        self.queue.lock().end - self.l1.position()
+            >= self.endpoint.limits.queued_requests as u64 / 2
+    }
+
     /// Sends `count` encoded commands that do not depend on the db, and gives their replies.
     pub async fn ask(&self, commands: &[u8], count: usize) -> Result<Replies, LinkError> {
         let (answer, answered) = oneshot::channel();

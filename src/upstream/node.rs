@@ -37,8 +37,8 @@ pub struct Node {
     tracked_keys: usize,
     /// By password too: a user that is deleted and made again is not the same user.
     users: Mutex<HashMap<Option<Credentials>, Arc<User>>>,
-    /// Idle links that have never been let in.
-    strangers: Mutex<Vec<PinnedLink>>,
+    /// A link that has never been let in.
+    stranger: tokio::sync::Mutex<Option<PinnedLink>>,
     /// Audits the server for users who may not. No client's command ever goes over it.
     housekeeping: Option<OwnedLink>,
 }
@@ -60,7 +60,7 @@ impl Node {
             budget,
             tracked_keys: settings.l1.tracked_keys,
             users: Mutex::default(),
-            strangers: Mutex::default(),
+            stranger: Default::default(),
             deferred: DeferredDeletes::default(),
             housekeeping,
         }
@@ -140,8 +140,8 @@ impl Node {
     /// Redis's reply to a client that it has not let in, from a connection that is in the same state.
     pub async fn ask_as_stranger(&self, request: &[u8]) -> Result<Bytes, LinkError> {
         let asking = async {
-            let idle =
-                self.strangers.lock().pop().and_then(|mut link| link.is_alive().then_some(link));
+            let mut kept = self.stranger.lock().await;
+            let idle = kept.take().and_then(|mut link| link.is_alive().then_some(link));
             let mut link = match idle {
                 Some(link) => link,
                 None => PinnedLink::connect(&self.endpoint).await?,
@@ -149,7 +149,7 @@ impl Node {
             link.wire.output.push(request);
             let reply = link.wire.reply().await.map_err(LinkError::in_flight)?;
             if Frame(&reply).is_error() {
-                self.strangers.lock().push(link);
+                *kept = Some(link);
             }
             Ok(reply)
         };
@@ -160,7 +160,7 @@ impl Node {
     pub async fn tidy(&self) {
         loop {
             tokio::time::sleep(TIDY_EVERY).await;
-            self.strangers.lock().clear();
+            drop(self.stranger.try_lock().map(|mut idle| idle.take()));
             let now = Time::now();
             self.users.lock().retain(|_, user| {
                 if has_clients(user) || !self.health().is_closed() {

@@ -17,6 +17,7 @@ use crate::{
     clock::Time,
     config::Credentials,
     resp::{Frame, Protocol},
+    telemetry::Throttle,
 };
 
 /// Each sidecar waits a random time up to this between probes, which spreads a fleet's return.
@@ -67,7 +68,7 @@ impl Node {
 
     /// Runs for as long as the sidecar does.
     pub async fn recover(&self, companions: Companions) {
-        let health = self.health();
+        let (health, log) = (self.health(), Throttle::default());
         loop {
             health.until_open_is(true).await;
             sleep(PROBE_PAUSE.mul_f64(0.25 + 0.75 * fastrand::f64())).await;
@@ -76,7 +77,10 @@ impl Node {
             }
             health.change(Breaker::probe_succeeded);
             if let Err(error) = self.delete_deferred(companions).await {
-                health.open(&error);
+                if log.allows(Time::now()) {
+                    tracing::warn!(%error, "the breaker stays open until the keys filled meanwhile can be deleted");
+                }
+                health.change(Breaker::open);
                 continue;
             }
             sleep(LINKS_WAKE).await;
@@ -105,9 +109,19 @@ impl Node {
         }
         for (credentials, by_db) in by_user {
             let endpoint = &self.endpoint;
-            let mut wire = match endpoint.in_time(log_in(endpoint, credentials.as_ref())).await {
-                // Redis would have refused the fills too.
-                Err(error) if error.is_denial() => continue,
+            let mut login = endpoint.in_time(log_in(endpoint, credentials.as_ref())).await;
+            if login.as_ref().is_err_and(LinkError::is_denial) {
+                // The password has changed since. Evicting a cache key is the sidecar's own right.
+                let own = self.housekeeping().and_then(|link| link.credentials.as_ref());
+                login = endpoint.in_time(log_in(endpoint, own)).await;
+            }
+            let mut wire = match login {
+                Err(error) if error.is_denial() => {
+                    tracing::error!(
+                        "cache keys filled during the outage cannot be deleted, since Redis refuses the credentials"
+                    );
+                    continue;
+                }
                 wire => wire?,
             };
             for (db, keys) in by_db {
@@ -142,10 +156,29 @@ async fn delete(wire: &mut Wire, keys: &[Bytes], companions: Companions) -> Resu
         &[&b"UNLINK"[..]].into_iter().chain(names.iter().map(|name| &name[..])).collect::<Vec<_>>(),
     );
     keys.iter().for_each(|key| wire.queue(&[b"DEL", key]));
-    for _ in 0..=keys.len() {
-        usable(wire.reply().await?)?;
+    usable(wire.reply().await?)?;
+    let mut refused = 0;
+    for key in keys {
+        // A user who may fill a key and not delete it can still make it expire.
+        if !was_allowed(wire.reply().await?)? {
+            wire.queue(&[b"SET", key, b"", b"PXAT", b"1", b"XX"]);
+            refused += 1;
+        }
+    }
+    for _ in 0..refused {
+        was_allowed(wire.reply().await?)?;
     }
     Ok(())
+}
+
+/// A user with no right to write a key could not have filled it. Any other error, such as a
+/// read-only server's, leaves the old value there, and traffic must not resume.
+fn was_allowed(reply: Bytes) -> Result<bool, LinkError> {
+    match Frame(&reply) {
+        frame if frame.is_error_starting("NOPERM") => Ok(false),
+        frame if frame.is_error() => Err(LinkError::Refused(reply)),
+        _ => Ok(true),
+    }
 }
 
 fn usable(reply: Bytes) -> Result<Bytes, LinkError> {

@@ -54,6 +54,11 @@ impl User {
         self.link().endpoint.health.until_open_is(true)
     }
 
+    /// How long a link may be silent.
+    pub fn timeout(&self) -> Duration {
+        self.link().endpoint.limits.timeout
+    }
+
     pub fn credentials(&self) -> Option<&Credentials> {
         self.link().credentials.as_ref()
     }

@@ -59,12 +59,13 @@ fn a_crowd_that_logs_in_during_a_stall_gets_the_right_verdicts_on_few_links() {
 }
 
 #[test]
-fn a_crowd_without_a_password_is_refused_after_a_stall() {
+fn a_crowd_without_a_password_is_refused_after_a_stall_on_few_links() {
     on_every_flavour(|flavour| {
-        let (replies, _) = ask_as_a_crowd(flavour, |number| format!("GET key:{number}"));
+        let (replies, links) = ask_as_a_crowd(flavour, |number| format!("GET key:{number}"));
         for reply in replies {
             assert_error(reply, "NOAUTH");
         }
+        assert!(links < 30, "{links} links");
     });
 }
 

@@ -7,7 +7,7 @@ use harness::Direction::ToRedis;
 use harness::{Client, Flavour, PATIENCE, Redis, Request, Sidecar, Value, eventually};
 
 use super::{LONG_TIMEOUT, caching};
-use crate::promises::relayed::{LAG, Relayed, admitted, await_blocked, await_held, catch_up};
+use crate::promises::relayed::{Relayed, admitted, await_blocked, await_held, catch_up};
 use crate::support::{stack, warm};
 
 const MIB: usize = 1 << 20;
@@ -60,9 +60,6 @@ fn a_client_with_too_much_waiting_to_run_is_told_so_and_closed() {
     let mut rig = limited("unread_pipeline", "1MiB");
     let request = ["SET", "key", &"x".repeat(2 * MIB)].encode();
     rig.app.send_bytes(&request[..=MIB]);
-    eventually("the sidecar answers", || {
-        !rig.app.is_quiet_for(LAG) || rig.app.try_send_bytes(b"x").is_err()
-    });
     assert_closed_for(&mut rig.app, "unread_pipeline");
     admitted(&rig.sidecar);
 }

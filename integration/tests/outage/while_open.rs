@@ -203,3 +203,54 @@ fn no_client_is_left_hanging_on_a_silently_cut_link() {
     watcher.read_until_closed();
     subscriber.read_until_closed();
 }
+
+#[test]
+fn an_answered_fill_leaves_no_old_value_although_its_user_may_not_delete() {
+    let mut rig = Relayed::with(caching(LONG_TIMEOUT));
+    let rights = "~* +@all -del -unlink";
+    let mut app = new_user(&mut rig.direct, &rig.sidecar, "app", rights);
+    rig.direct.ok("SET cache:key old");
+    begin_outage(&rig);
+    let replies = app.pipeline(["GET cache:key", "SET cache:key new"]);
+    end_outage(&rig);
+    assert!(replies[1].is_error() || app.call("GET cache:key") != "old");
+}
+
+#[test]
+fn a_command_on_a_pinned_link_that_alone_is_silent_does_not_hang() {
+    let mut rig = Relayed::with(caching(SHORT_TIMEOUT));
+    rig.app.ok("WATCH key");
+    rig.relay.link_that_sent("WATCH").silence();
+    rig.app.send_all(["MULTI", "SET key value", "EXEC"]);
+    rig.app.read_until_closed();
+}
+
+#[test]
+fn an_answered_fill_leaves_no_old_value_although_its_password_has_changed() {
+    let mut rig = Relayed::with(caching(LONG_TIMEOUT));
+    let mut app = new_user(&mut rig.direct, &rig.sidecar, "app", "~* +@all");
+    rig.direct.ok("SET cache:key old");
+    begin_outage(&rig);
+    miss_and_fill(&mut app, "cache:key", "new");
+    rig.direct.ok("ACL SETUSER app resetpass >changed");
+    end_outage(&rig);
+    app = rig.sidecar.client();
+    app.ok("AUTH app changed");
+    assert_ne!(app.call("GET cache:key"), "old");
+}
+
+#[test]
+fn an_answered_fill_leaves_no_old_value_although_redis_comes_back_read_only() {
+    let mut rig = Relayed::with(caching(LONG_TIMEOUT));
+    rig.direct.ok("SET cache:key old");
+    begin_outage(&rig);
+    miss_and_fill(&mut rig.app, "cache:key", "new");
+    rig.direct.ok("CONFIG SET min-replicas-to-write 1");
+    rig.relay.heal();
+    eventually("the delete is refused", || {
+        rig.redis.info().get("errorstat_NOREPLICAS").is_some()
+    });
+    rig.direct.ok("CONFIG SET min-replicas-to-write 0");
+    end_outage(&rig);
+    assert_ne!(rig.app.call("GET cache:key"), "old");
+}
