@@ -14,6 +14,7 @@ use crate::{
     admin,
     config::{Address, Limits, Settings},
     dispatch::Services,
+    fill::leases,
     frontend::Listener,
 };
 
@@ -25,8 +26,8 @@ pub enum StartError {
     Listen(String, io::Error),
     #[error("cannot start: {0}")]
     Runtime(#[from] io::Error),
-    #[error("cannot set up the connections for locks: {0}")]
-    Control(#[from] redis::RedisError),
+    #[error(transparent)]
+    Leases(#[from] leases::SetupError),
 }
 
 /// Serves until SIGINT or SIGTERM.
@@ -92,6 +93,9 @@ async fn serve(settings: &Settings) -> Result<(), StartError> {
         () = services.tidy() => {}
         _ = interrupt.recv() => {}
         _ = terminate.recv() => {}
+    }
+    if let Some(leases) = &services.leases {
+        leases.hand_over().await;
     }
     tasks.shutdown().await;
     Ok(())

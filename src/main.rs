@@ -4,6 +4,7 @@ use clap::Parser;
 use nearside::{
     app,
     config::{Cli, Settings, Subcommand},
+    origin::Origin,
     telemetry,
 };
 
@@ -20,7 +21,12 @@ fn main() -> ExitCode {
 fn run(cli: &Cli) -> Result<(), Box<dyn Error>> {
     let settings = Settings::load(cli)?;
     match cli.command {
-        Some(Subcommand::Check) => println!("{settings:#?}"),
+        Some(Subcommand::Check) => {
+            for origin in settings.rules.iter().filter_map(|rule| rule.origin.as_ref()) {
+                Origin::new(origin)?;
+            }
+            println!("{settings:#?}");
+        }
         None => {
             telemetry::init_logs();
             app::run(&settings)?;

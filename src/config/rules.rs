@@ -23,6 +23,12 @@ pub struct Rule {
 }
 
 impl Rule {
+    /// For a cache key: how long before it expires a client may be given an early miss.
+    pub fn longest_lead(&self) -> Option<Duration> {
+        let lead = self.cache.as_ref()?.longest_lead();
+        Some(if self.origin.is_some() { Duration::ZERO } else { lead })
+    }
+
     /// The rules that `cache_keys` stands for. Each is named after its pattern.
     pub(super) fn for_cache_keys(patterns: &str) -> Result<Vec<Self>, Invalid> {
         let rule = |pattern: &str| {

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     command::{Kind, Store, lookup},
     fill::leases::{Holder, Leases, Rewrite, Writes},
-    resp::{RequestLimits, RequestScanner},
+    resp::{Request, RequestLimits, RequestScanner},
     upstream::{LinkError, Profile, Refusal, Replies, User},
 };
 
@@ -53,28 +53,35 @@ pub fn fill_length(incoming: &Incoming<'_>, limits: RequestLimits) -> usize {
 }
 
 /// What must happen before these writes can be sent, if anything: learning whether the user may
-/// handle markers, and voiding leases over the control pool for a write that cannot do it itself.
+/// handle markers, and handling them over the control pool for a write that cannot.
 pub fn preparation(
     holder: &Arc<Holder>,
     user: &Arc<User>,
     db: u32,
-    writes: &Writes,
+    (writes, request): (&Writes, &Request<'_>),
     is_shared: bool,
 ) -> Option<Task> {
-    let may_mark = user.link().may_mark();
-    if may_mark == Some(true) && is_shared {
+    let (leases, may_mark) = (Arc::clone(holder.leases()), user.link().may_mark());
+    if (may_mark == Some(true) && is_shared) || (may_mark.is_some() && !leases.can_stand_in()) {
         return None;
     }
-    let (leases, user, overwritten) =
-        (Arc::clone(holder.leases()), Arc::clone(user), writes.overwritten(holder, db));
-    if may_mark.is_some() && (overwritten.is_empty() || !leases.can_void()) {
-        return None;
-    }
+    let (user, overwritten, filled) =
+        (Arc::clone(user), writes.overwritten(holder, db), writes.filled(holder, db));
+    let dry_run = Leases::dry_run(user.link(), request).filter(|_| lookup(request).kind.writes());
     Some(Box::pin(async move {
-        if !(leases.learn_rights(user.link()).await && is_shared || overwritten.is_empty()) {
+        let may_mark = leases.learn_rights(user.link()).await;
+        if !may_mark {
+            if let Some(dry_run) = dry_run.filter(|_| !overwritten.is_empty())
+                && leases.is_refused(&dry_run).await
+            {
+                return Outcome::Prepared { is_refused: true };
+            }
+            leases.read_markers(db, &filled).await;
+        }
+        if !(may_mark && is_shared) {
             leases.void(db, &overwritten).await;
         }
-        Outcome::Prepared
+        Outcome::Prepared { is_refused: false }
     }))
 }
 

@@ -20,8 +20,8 @@ use crate::{
 /// A session's part in leases.
 pub struct Leasing {
     pub holder: Arc<Holder>,
-    /// The request for which [`preparation`] has run.
-    pub prepared: Option<Offset>,
+    /// The request for which [`preparation`] has run, and whether Redis is going to refuse it.
+    pub prepared: Option<(Offset, bool)>,
     /// What the transaction that is being queued on the pinned link writes.
     queued: Writes,
     pacing: Pacing,
@@ -74,7 +74,7 @@ impl Session {
         let mut writes = writes_of(holder.leases(), &incoming.bytes[..length]);
         let ends_multi = length == 0;
         let pending = if ends_multi { &mut leasing.queued } else { &mut writes };
-        if pending.is_empty() {
+        if pending.is_empty() || leasing.prepared == Some((incoming.offset, true)) {
             return None;
         }
         if !may_fill || (pin == Pin::Captive && !ends_multi) {
@@ -86,8 +86,9 @@ impl Session {
         if self.pipeline.tentative_from().is_some() || (route == Route::Pinned && !is_quiet) {
             return Some(Start::Later);
         }
-        if leasing.prepared != Some(incoming.offset)
-            && let Some(task) = preparation(holder, user, profile.db, pending, is_shared)
+        if leasing.prepared != Some((incoming.offset, false))
+            && let Some(task) =
+                preparation(holder, user, profile.db, (pending, &incoming.request), is_shared)
         {
             return Some(Start::Task(task));
         }

@@ -66,12 +66,12 @@ pub struct Services {
     tiler: Arc<Tiler>,
     loader: Arc<Loader>,
     /// `None` if no key is a cache key.
-    leases: Option<Arc<Leases>>,
+    pub leases: Option<Arc<Leases>>,
     consistency: Consistency,
 }
 
 impl Services {
-    pub fn start(settings: &Settings) -> Result<Arc<Self>, redis::RedisError> {
+    pub fn start(settings: &Settings) -> Result<Arc<Self>, leases::SetupError> {
         LazyLock::force(&METRICS);
         let budget = Budget::new(settings.l1.size);
         let standalone = match settings.upstream.address {
@@ -112,7 +112,7 @@ impl Services {
     pub async fn tidy(&self) {
         let leases = async {
             if let Some(leases) = &self.leases {
-                leases.tidy().await;
+                leases.tidy(self.node.health()).await;
             }
         };
         let expiry = async {

@@ -21,7 +21,7 @@ use crate::{
     command::{Kind, lookup},
     fill::{
         Read,
-        leases::{Absent, Unanswered},
+        leases::{Absent, AbsentReply, Unanswered},
     },
     resp::{Output, RequestLimits, RequestScanner, write},
     upstream::LinkError,
@@ -52,13 +52,17 @@ impl Session {
             })));
         }
         // What was under way is failing at this moment.
-        if !self.is_quiet() || self.conversation.is_some() {
+        if self.pipeline.tentative_from().is_some() || self.conversation.is_some() {
             return Some(Start::Later);
         }
         let (length, reply) = self.answer_in_outage(kind, incoming, now);
         Some(match reply {
-            Ok(reply) => {
-                output.push_shared(&reply);
+            Ok(AbsentReply::Loading(reply)) => {
+                self.pipeline.push_loading(reply, 0);
+                Start::Took(length)
+            }
+            Ok(AbsentReply::Ready(reply)) => {
+                self.pipeline.reply(reply, output);
                 Start::Took(length)
             }
             // What follows must not run, after Redis is back, as if this had succeeded.
@@ -67,7 +71,7 @@ impl Session {
             }
             Err(error) => {
                 RequestScanner::for_each(&incoming.bytes[..length], RequestLimits::NONE, |_, _| {
-                    output.push(&error);
+                    self.pipeline.reply(error.clone(), output);
                     true
                 });
                 Start::Took(length)
@@ -81,7 +85,7 @@ impl Session {
         kind: Kind,
         incoming: &Incoming<'_>,
         now: Time,
-    ) -> (usize, Result<Bytes, Bytes>) {
+    ) -> (usize, Result<AbsentReply, Bytes>) {
         let (request, node) = (&incoming.request, &self.services.node);
         let (single, refusal) = (request.wire_len(), || LinkError::BreakerOpen.reply());
         let change = Change::asked_by(kind, request);
@@ -119,7 +123,8 @@ impl Session {
             (Kind::Read(reading), _) => {
                 let read =
                     Read::new(*request, lookup(request), reading, profile.protocol, profile.db);
-                absent.zip(read).and_then(|(absent, read)| absent.read(&read)).map(Bytes::from)
+                let reply = absent.zip(read).and_then(|(absent, read)| absent.read(&read));
+                return (single, reply.ok_or_else(refusal));
             }
             _ => {
                 let limits = self.request_limits(Pin::None);
@@ -134,7 +139,7 @@ impl Session {
                 return (
                     length,
                     match answered {
-                        Some(Ok(replies)) => Ok(replies.into()),
+                        Some(Ok(replies)) => Ok(AbsentReply::Ready(replies.into())),
                         Some(Err(Unanswered::TooManyDeferred)) => Err(write::refusal(
                             "Redis is unavailable, and no more fills can be remembered (limits.deferred_deletes)",
                         )),
@@ -143,6 +148,6 @@ impl Session {
                 );
             }
         };
-        (single, reply.ok_or_else(refusal))
+        (single, reply.map(AbsentReply::Ready).ok_or_else(refusal))
     }
 }

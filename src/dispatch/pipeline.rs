@@ -111,6 +111,8 @@ pub struct Pipeline {
     pub exact_until: Offset,
     /// In strict mode: reads before this offset had arrived when the link was told to catch up.
     pub caught_up_until: Offset,
+    /// A request cannot start until every step has finished, so even patient ones stop waiting.
+    pub is_in_the_way: bool,
     pub hits: u64,
 }
 
@@ -123,6 +125,7 @@ impl Default for Pipeline {
             window: FIRST_WINDOW,
             patient: 0,
             blocked: false,
+            is_in_the_way: false,
             tentative,
             tentative_from,
             frontier,
@@ -168,6 +171,16 @@ impl Pipeline {
         self.steps.extend(leased.map(|leased| Step::Leased(Box::new(leased))));
     }
 
+    /// Adds a read that waits for an origin, and lets the requests behind it run.
+    pub fn push_loading(
+        &mut self,
+        reply: Pin<Box<dyn Future<Output = Bytes> + Send>>,
+        position: Position,
+    ) {
+        self.patient += 1;
+        self.push(Step::Waiting(reply, Followers::RunAhead), position);
+    }
+
     /// Adds a read that is sent only when its turn has come and it has the lock.
     pub fn push_locked(&mut self, reading: Box<Reading>) {
         let followers =
@@ -208,8 +221,11 @@ impl Pipeline {
         loop {
             let has_followers = self.steps.len() > 1;
             let Some(step) = self.steps.front_mut() else { break };
-            if let (Step::Waiting(..), Some(holder)) = (&*step, turn.holder) {
-                holder.set_followed(has_followers || turn.input.has_more());
+            if let (Step::Waiting(_, followers), Some(holder)) = (&*step, turn.holder) {
+                holder.set_followed(match followers {
+                    Followers::RunAhead => self.is_in_the_way,
+                    _ => has_followers || turn.input.has_more(),
+                });
             }
             let written = turn.output.len();
             let Poll::Ready(stands) = step.poll(cx, turn) else { return };
@@ -240,7 +256,7 @@ impl Pipeline {
             let fitting = WINDOW_BYTES / (turn.output.len() - written).max(1);
             self.window = (self.window + 3).min(fitting).clamp(2, MAX_WINDOW);
         }
-        self.frontier = 0;
+        (self.frontier, self.is_in_the_way) = (0, false);
         self.steps.shrink_to(KEPT_STEPS);
     }
 

@@ -17,10 +17,10 @@ use crate::{
     config::Consistency,
     fill::{
         Answer, Loader, Read, Source,
-        leases::{self, Holder},
+        leases::{self, Holder, ReadThrough},
     },
     resp::{Output, Request, RequestLimits, RequestScanner, write},
-    upstream::{Link, Refusal},
+    upstream::{Link, Refusal, User},
 };
 
 /// A reply that would expire while it waits its turn is better loaded at once.
@@ -29,6 +29,7 @@ const USUAL_WAIT: Duration = Duration::from_millis(50);
 /// One read's surroundings.
 pub struct Reader<'a> {
     pub services: &'a Services,
+    pub user: &'a Arc<User>,
     pub link: &'a Arc<Link>,
     /// Set if its misses on cache keys take leases.
     pub holder: Option<&'a Arc<Holder>>,
@@ -88,7 +89,12 @@ impl Reader<'_> {
         missed: &[usize],
         queue: impl FnOnce(&mut Self) -> Result<(), Refusal>,
     ) -> Result<(), Refusal> {
-        match self.holder.and_then(|holder| leases::Reading::new(holder, self.link, read, missed)) {
+        if let Some(through) =
+            self.holder.and_then(|holder| ReadThrough::new(holder, self.user, read, missed))
+        {
+            return self.read_through(read, through, missed.len());
+        }
+        match self.holder.and_then(|holder| leases::Reading::new(holder, self.user, read, missed)) {
             None => queue(self)?,
             Some(reading) if reading.locks_the_read() => {
                 drop(self.link.sender(read.tag.db())?);
@@ -97,9 +103,29 @@ impl Reader<'_> {
             }
             Some(mut reading) => {
                 queue(self)?;
-                reading.claim_with_the_read(self.now);
+                // Of a connection's patient reads, the first must get the lease: the rest queue behind it.
+                if self.pipeline.allows_tentative() {
+                    reading.claim_with_the_read(self.now);
+                }
                 self.pipeline.lease_last(reading);
             }
+        }
+        Ok(())
+    }
+
+    fn read_through(
+        &mut self,
+        read: &Read<'_>,
+        through: ReadThrough,
+        keys: usize,
+    ) -> Result<(), Refusal> {
+        let answer = match self.link.is_trusted(self.now) {
+            true => self.services.loader.load(self.link, read, self.now)?,
+            false => Loader::forward(self.link, read)?,
+        };
+        count_miss(&answer, keys);
+        if let Source::Own(reply) = answer.source {
+            self.pipeline.push_loading(Box::pin(through.spawn(reply)), answer.last);
         }
         Ok(())
     }

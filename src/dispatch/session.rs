@@ -43,7 +43,9 @@ pub(super) enum Outcome {
     Failed(LinkError),
     // The rest prepare for the request, which is then routed again.
     TryAgain,
-    Prepared,
+    Prepared {
+        is_refused: bool,
+    },
     Vetted,
     Geo(Progress),
     Admitted(Arc<User>),
@@ -109,12 +111,15 @@ impl Session {
         while !self.closing {
             let now = Time::now();
             self.collect(cx, input, output, now);
-            let started_at = (input.offset(), self.pipeline.room());
+            let progress = |pipeline: &Pipeline, input: &Input| {
+                (input.offset(), pipeline.room(), pipeline.is_in_the_way)
+            };
+            let started_at = progress(&self.pipeline, input);
             let had_task = self.task.is_some();
             exhausted = !had_task && !self.closing && self.start_requests(input, output, now);
             let awaits_more = !self.pipeline.is_empty() || self.conversation.is_some();
             let must_collect = (self.task.is_some() && !had_task)
-                || (awaits_more && (input.offset(), self.pipeline.room()) != started_at);
+                || (awaits_more && progress(&self.pipeline, input) != started_at);
             if !must_collect {
                 self.conversation
                     .iter_mut()
@@ -228,9 +233,10 @@ impl Session {
                 return Some(error.reply());
             }
             Outcome::TryAgain => {}
-            Outcome::Prepared => {
-                self.leasing.iter_mut().for_each(|leasing| leasing.prepared = Some(offset))
-            }
+            Outcome::Prepared { is_refused } => self
+                .leasing
+                .iter_mut()
+                .for_each(|leasing| leasing.prepared = Some((offset, is_refused))),
             Outcome::Vetted => self.vetted = Some(offset),
             Outcome::Geo(progress) => self.geo.advance(progress),
             Outcome::Admitted(user) => self.client.user = Some(user),
@@ -281,6 +287,7 @@ impl Session {
                         .for_each(|conversation| conversation.unsent().push_shared(&request));
                 }
                 Start::Task(_) | Start::Close(_) | Start::Later if !self.is_quiet() => {
+                    self.pipeline.is_in_the_way = true;
                     return false;
                 }
                 Start::Later => return false,
@@ -323,6 +330,9 @@ impl Session {
             now,
         };
         let (hits, length) = run.serve(bytes, &mut input.scanner, output);
+        if let Some(leasing) = self.leasing.as_ref().filter(|_| hits > 0) {
+            leasing.holder.leases().note_hits(self.client.profile.db, bytes, hits);
+        }
         self.pipeline.hits += hits;
         input.next += length;
     }

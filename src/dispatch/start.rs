@@ -109,6 +109,7 @@ impl Session {
                     self.leasing.as_ref().filter(|_| may_fill).map(|leasing| &leasing.holder);
                 Reader {
                     holder,
+                    user,
                     services: &self.services,
                     link: user.link(),
                     pipeline,

@@ -15,7 +15,7 @@ use crate::{
     cache::{Fetched, Interest, KeyHash, Loaded, Position, Slot, Ticket},
     clock::Time,
     command::Reading,
-    config::{CacheSettings, Rules},
+    config::{Rule, Rules},
     resp::{Frame, Protocol, Shape, downgrade, write},
     upstream::{Link, LinkError, Refusal, Replies, ReplyReceiver},
 };
@@ -151,9 +151,7 @@ impl Loader {
                     Interest::None
                 },
                 l1_ttl: rule.and_then(|rule| rule.l1_ttl).unwrap_or(self.l1_ttl),
-                longest_lead: rule
-                    .and_then(|rule| rule.cache.as_ref())
-                    .map(CacheSettings::longest_lead),
+                longest_lead: rule.and_then(Rule::longest_lead),
             }
         };
         let mut keys: SmallVec<[Key; 1]> = read.slots().map(plan_key).collect();

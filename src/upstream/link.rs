@@ -5,6 +5,7 @@ use std::sync::{
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::{sync::oneshot, task::AbortHandle};
 
@@ -42,8 +43,8 @@ pub struct Link {
     pub has_field_ttls: AtomicBool,
     /// For the warning that this user's reads cannot be kept.
     pub rights_log: Throttle,
-    /// Likewise, that its fills cannot be checked.
-    pub marks_log: Throttle,
+    /// By the position of a rule with an origin.
+    readable_rules: Mutex<HashMap<usize, bool>>,
     pub(super) may_mark: Mutex<Option<bool>>,
     pub(super) purpose: Purpose,
     pub(super) endpoint: Arc<Endpoint>,
@@ -73,7 +74,7 @@ impl OwnedLink {
             l1,
             has_field_ttls: true.into(),
             rights_log: Throttle::default(),
-            marks_log: Throttle::default(),
+            readable_rules: Mutex::default(),
             may_mark: Mutex::default(),
             purpose,
             endpoint: Arc::clone(endpoint),
@@ -128,11 +129,14 @@ impl Link {
         self.closed.load(Relaxed)
     }
 
-    /// The name of its Redis user, for logs.
+    /// The name of its Redis user.
+    pub fn user(&self) -> &[u8] {
+        self.credentials.as_ref().map_or(b"default", |credentials| &credentials.user)
+    }
+
+    /// Likewise, for logs.
     pub fn user_name(&self) -> String {
-        let name =
-            self.credentials.as_ref().map_or(&b"default"[..], |credentials| &credentials.user);
-        name.escape_ascii().to_string()
+        self.user().escape_ascii().to_string()
     }
 
     /// Queues commands that will run in `db`.
@@ -196,6 +200,15 @@ impl Link {
         *self.may_mark.lock() = Some(may_mark);
     }
 
+    /// Whether its user may read every key of the rule, if that is known.
+    pub fn may_read_rule(&self, position: usize) -> Option<bool> {
+        self.readable_rules.lock().get(&position).copied()
+    }
+
+    pub fn set_may_read_rule(&self, position: usize, may_read: bool) {
+        self.readable_rules.lock().insert(position, may_read);
+    }
+
     pub fn is_db_proven(&self, db: u32) -> bool {
         self.queue.lock().proven_dbs.contains(&db)
     }
@@ -218,6 +231,7 @@ impl Link {
     pub(super) fn forget(&self) {
         self.queue.lock().proven_dbs.clear();
         *self.may_mark.lock() = None;
+        self.readable_rules.lock().clear();
         self.flush();
     }
 }

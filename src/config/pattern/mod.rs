@@ -45,7 +45,7 @@ impl Pattern {
     }
 
     /// The bytes that every matching key starts with.
-    pub(super) fn prefix(&self) -> &[u8] {
+    pub fn prefix(&self) -> &[u8] {
         &self.prefix
     }
 }

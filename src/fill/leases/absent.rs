@@ -1,10 +1,10 @@
 //! Cache keys while Redis cannot be reached: reads are misses, and fills are answered here.
 
-use std::sync::Arc;
+use std::{pin::Pin, sync::Arc};
 
 use bytes::Bytes;
 
-use super::{Holder, Writes};
+use super::{Holder, Writes, read_through::Loads};
 use crate::{
     cache::{KeyHash, Slot, Tag},
     clock::Time,
@@ -21,6 +21,11 @@ pub enum Unanswered {
     TooManyDeferred,
 }
 
+pub enum AbsentReply {
+    Ready(Bytes),
+    Loading(Pin<Box<dyn Future<Output = Bytes> + Send>>),
+}
+
 /// One client's view of cache keys during an outage.
 pub struct Absent<'a> {
     pub holder: &'a Arc<Holder>,
@@ -31,14 +36,15 @@ pub struct Absent<'a> {
 }
 
 impl Absent<'_> {
-    /// A miss, or the stale reply where the rule allows. `None` unless all its keys are cache keys.
-    pub fn read(&self, read: &Read<'_>) -> Option<Vec<u8>> {
+    /// The stale reply where the rule allows, or else the origin's, or else a miss.
+    /// `None` unless all its keys are cache keys.
+    pub fn read(&self, read: &Read<'_>) -> Option<AbsentReply> {
         let (leases, probe) = (self.holder.leases(), read.command.probe(&read.request));
         let slots: Vec<_> = read
             .slots()
             .map(|(_, slot)| Some((slot, leases.rule_for(slot.key)?)))
             .collect::<Option<_>>()?;
-        let mut reply = Vec::new();
+        let (mut reply, mut from_origin, mut offsets) = (Vec::new(), Vec::new(), Vec::new());
         if read.reading == Reading::PerKey {
             write::header(&mut reply, b'*', slots.len());
         } else if slots.len() > 1 {
@@ -52,13 +58,23 @@ impl Absent<'_> {
                 reply.extend_from_slice(&stale);
                 continue;
             }
+            if probe == Some(Probe::Value)
+                && self.user.link().may_read_rule(rule.position) == Some(true)
+            {
+                from_origin.push((slot.key, rule));
+                offsets.push(reply.len());
+                continue;
+            }
             reply.extend_from_slice(&probe?.miss(read.protocol));
             if let Some(refill) = leases.table.enter(self.profile.db, slot.key, rule) {
-                refill.ledger(self.now).give_miss(self.holder.id, self.now + rule.memory(), None);
-                self.holder.note_miss(&refill, false, self.now);
+                self.holder.give_miss(&refill, false, None, self.now);
             }
         }
-        Some(reply)
+        if from_origin.is_empty() {
+            return Some(AbsentReply::Ready(reply.into()));
+        }
+        let loads = Loads::start(self.holder, None, self.profile.db, from_origin.into_iter());
+        Some(AbsentReply::Loading(Box::pin(loads.fill_in(reply, offsets, read.protocol))))
     }
 
     /// The user's link, while the key's rule lets its reserve be used.

@@ -8,9 +8,11 @@ if db ~= '0' then redis.call('SELECT', db) end
 local left = redis.call('PTTL', key)
 local missing, due = left == -2, left >= 0 and left < due_within
 local generation, digest, holder, held_for = '', '', '', 0
-if missing or due then
+if missing or due or locks_always then
   generation = redis.call('GET', marker)
-  if not generation then
+  if generation == '404' and missing then
+    return {1, generation, digest, holder, held_for}
+  elseif not generation or generation == '404' then
     generation = token
     redis.call('SET', marker, token, 'PX', 2 * memory)
   elseif redis.call('PTTL', marker) < memory then

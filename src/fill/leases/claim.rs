@@ -17,6 +17,7 @@ use super::{
 use crate::{
     clock::Time,
     control::{ControlError, Election, Lock, Pool, new_token},
+    fill::load::MISSING,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +33,8 @@ pub enum Purpose {
 pub enum Claim {
     /// The key needs no fill.
     Present,
+    /// Its origin has lately said that there is no such key.
+    NotFound,
     Won(Grant),
     Lost {
         until: Time,
@@ -72,6 +75,7 @@ pub struct Attempt {
 
 enum Outcome {
     Present,
+    NotFound,
     /// With no lock, the lease holds for this sidecar only.
     Won {
         lock: Option<Lock>,
@@ -97,6 +101,7 @@ impl Leases {
         };
         if let Some((_, until)) = held_here {
             if !is_marked
+                && !self.is_alone
                 && purpose == Purpose::Fill
                 && let Some(_room) = self.room_to_claim(&refill, purpose).await
             {
@@ -123,6 +128,7 @@ impl Leases {
         let mut ledger = refill.ledger(now);
         let (claim, lost_until) = match outcome {
             Outcome::Present => (Claim::Present, None),
+            Outcome::NotFound => return Claim::NotFound,
             Outcome::Lost { until } => {
                 ledger.held_elsewhere(until);
                 (Claim::Lost { until }, Some(until))
@@ -162,6 +168,9 @@ impl Leases {
     }
 
     async fn attempt(&self, refill: &Handle, purpose: Purpose) -> Result<Outcome, ControlError> {
+        if self.is_alone {
+            return self.attempt_alone(refill, purpose).await;
+        }
         let (name, lease) =
             (Companion::Lock { db: refill.db }.of(&refill.key), refill.rule.settings.lease);
         let (election, need) = if self.locks_upstream {
@@ -188,6 +197,9 @@ impl Leases {
             if need == Need::None && purpose != Purpose::Read {
                 return Ok(Outcome::Present);
             }
+            if need == Need::NotFound {
+                return Ok(Outcome::NotFound);
+            }
             match self.redlock.acquire(&name, lease).await {
                 // The last holder may have filled it and let go in the meantime.
                 won @ Election::Won(_) => (won, self.mark(refill, purpose).await.or_else(unknown)?),
@@ -196,12 +208,37 @@ impl Leases {
         };
         Ok(match (election, need) {
             (Election::Failed(error), _) => return Err(error),
+            (_, Need::NotFound) => Outcome::NotFound,
             (_, Need::None) if purpose != Purpose::Read => Outcome::Present,
             (Election::Lost { until }, _) => Outcome::Lost { until },
             (Election::Won(lock), Need::Refresh(digest)) => {
                 Outcome::Won { lock: Some(lock), refreshes: Some(digest) }
             }
             (Election::Won(lock), _) => Outcome::Won { lock: Some(lock), refreshes: None },
+        })
+    }
+
+    async fn attempt_alone(
+        &self,
+        refill: &Handle,
+        purpose: Purpose,
+    ) -> Result<Outcome, ControlError> {
+        let mut commands = redis::pipe();
+        commands
+            .atomic()
+            .cmd("SELECT")
+            .arg(refill.db)
+            .ignore()
+            .pttl(&refill.key[..])
+            .cmd("SELECT")
+            .arg(0)
+            .ignore();
+        let (left,): (i64,) = self.upstream.pipeline(&commands).await?;
+        let is_due = purpose == Purpose::Refresh
+            && (0..refill.rule.lead(&refill.key).as_millis() as i64).contains(&left);
+        Ok(match left == MISSING || is_due || purpose == Purpose::Read {
+            true => Outcome::Won { lock: None, refreshes: is_due.then(String::new) },
+            false => Outcome::Present,
         })
     }
 
@@ -216,6 +253,7 @@ impl Leases {
 #[derive(PartialEq, Eq)]
 enum Need {
     None,
+    NotFound,
     Fill,
     Refresh(String),
 }
@@ -223,6 +261,7 @@ enum Need {
 impl Need {
     fn of((missing, generation, digest, ..): &ClaimReply) -> Self {
         match (missing, generation.is_empty()) {
+            _ if generation == scripts::NOT_FOUND => Self::NotFound,
             (true, _) => Self::Fill,
             (false, false) => Self::Refresh(digest.clone()),
             (false, true) => Self::None,
@@ -238,11 +277,8 @@ async fn run_claim(
     lease: Duration,
 ) -> Result<ClaimReply, ControlError> {
     let rule = &refill.rule;
-    let due_within = if purpose == Purpose::Refresh {
-        rule.settings.longest_lead() + Duration::from_millis(50)
-    } else {
-        Duration::ZERO
-    };
+    let due_within =
+        if purpose == Purpose::Refresh { rule.lead(&refill.key) } else { Duration::ZERO };
     let terms = ClaimTerms {
         lease,
         memory: rule.memory(),
@@ -251,7 +287,7 @@ async fn run_claim(
     };
     let reply: ClaimReply =
         upstream.run(&scripts::claim(refill.db, &refill.key, token, &terms)).await?;
-    if !reply.1.is_empty() {
+    if !reply.1.is_empty() && reply.1 != scripts::NOT_FOUND {
         refill.ledger(Time::now()).saw_generation(reply.1.clone());
     }
     Ok(reply)

@@ -67,7 +67,15 @@ impl Holder {
         poll_fn(|_| if self.is_followed() { Poll::Ready(()) } else { Poll::Pending }).await;
     }
 
-    pub(super) fn note_miss(&self, refill: &Refill, with_lease: bool, now: Time) {
+    /// `live_value` is the digest of the value that an early miss hides.
+    pub(super) fn give_miss(
+        &self,
+        refill: &Refill,
+        with_lease: bool,
+        live_value: Option<String>,
+        now: Time,
+    ) {
+        refill.ledger(now).give_miss(self.id, now + refill.rule.memory(), live_value);
         let mut missed = self.missed.lock();
         if missed.keys.len() == missed.keys.capacity() {
             missed.keys.retain(|_, until| now < *until);

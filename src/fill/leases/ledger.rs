@@ -30,6 +30,10 @@ pub struct Ledger<L> {
     forgoes_marker: bool,
     /// Until then, a fill could be that of such a miss, which no delete elsewhere could void.
     unmarked_until: Time,
+    /// How many deletes and overwrites it has heard of.
+    voids: u64,
+    /// The origin has no such key, and is not asked again before then.
+    missing_until: Option<Time>,
     refresh: Option<Refresh>,
     open: Option<OpenFill>,
 }
@@ -82,6 +86,8 @@ pub struct Verdict {
     pub replaces: bool,
     /// The old value's digest, if SET NX on this connection may overwrite it.
     pub overwritable: Option<String>,
+    /// It may be an update, so it voids the lease that is held through another sidecar.
+    pub voids_holder: bool,
     /// It is a later part of a fill.
     pub continues: bool,
 }
@@ -92,6 +98,8 @@ impl<L> Default for Ledger<L> {
             Default::default();
         let (forgoes_marker, unmarked_until) = Default::default();
         Self {
+            voids: 0,
+            missing_until: None,
             forgoes_marker,
             unmarked_until,
             lease,
@@ -112,6 +120,7 @@ impl<L> Ledger<L> {
         while self.misses.pop_front_if(|miss| now >= miss.until).is_some() {}
         self.doubts.retain(|miss| now < miss.until);
         self.open.take_if(|open| now >= open.until);
+        self.missing_until.take_if(|until| now >= *until);
         self.forget_if_answered();
         let lapsed = self.lease.take_if(|lease| now >= lease.until);
         self.lapses = self.lapses.saturating_add(lapsed.is_some().into());
@@ -123,6 +132,7 @@ impl<L> Ledger<L> {
             && self.misses.is_empty()
             && self.doubts.is_empty()
             && self.open.is_none()
+            && self.missing_until.is_none()
     }
 
     /// Who holds the lease through this sidecar, and until when.
@@ -132,6 +142,23 @@ impl<L> Ledger<L> {
 
     pub fn generation(&self) -> Option<&String> {
         self.generation.as_ref()
+    }
+
+    /// Rises with each delete or overwrite, which lets a single filler tell that it was voided.
+    pub fn voids(&self) -> u64 {
+        self.voids
+    }
+
+    pub fn forgoes_marker(&self) -> bool {
+        self.forgoes_marker
+    }
+
+    pub fn is_known_missing(&self) -> bool {
+        self.missing_until.is_some()
+    }
+
+    pub fn remember_missing(&mut self, until: Time) {
+        self.missing_until = Some(until);
     }
 
     pub fn is_worth_waiting_for(&self) -> bool {
@@ -195,7 +222,8 @@ impl<L> Ledger<L> {
     pub fn void(&mut self) {
         self.tainted_until = self.misses.back().map_or(Time::default(), |miss| miss.until);
         self.open.iter_mut().for_each(|open| open.verdict.dropped = true);
-        self.generation = None;
+        (self.generation, self.missing_until) = (None, None);
+        self.voids += 1;
     }
 
     /// A closed connection fills nothing.
@@ -228,6 +256,7 @@ impl<L> Ledger<L> {
         };
         let rest = Verdict {
             shed: false,
+            voids_holder: false,
             continues: true,
             replaces: false,
             overwritable: None,
@@ -264,7 +293,10 @@ impl<L> Ledger<L> {
 
     fn answer_miss(&mut self, connection: ConnectionId, now: Time) -> Verdict {
         let own = self.misses.iter().position(|miss| miss.connection == connection);
-        let Some(miss) = self.misses.remove(own.unwrap_or(0)) else {
+        let is_doubted =
+            own.is_none() && self.doubts.iter().any(|doubt| doubt.connection == connection);
+        let Some(miss) = (!is_doubted).then(|| self.misses.remove(own.unwrap_or(0))).flatten()
+        else {
             // This may be the real answer to a miss, arriving after an update.
             self.doubts.retain(|doubt| doubt.connection != connection);
             return Verdict { dropped: true, ..Verdict::default() };
@@ -282,6 +314,8 @@ impl<L> Ledger<L> {
                 .as_ref()
                 .filter(|early| early.connection == connection)
                 .map(|early| early.digest.clone()),
+            voids_holder: own.is_none()
+                && self.lease.as_ref().is_some_and(|lease| lease.holder.is_none()),
             continues: false,
         };
         self.forget_if_answered();

@@ -9,46 +9,56 @@
 
 mod absent;
 mod claim;
+mod confined;
 mod holder;
 mod ledger;
 mod names;
+mod origin;
+mod read_through;
 mod reading;
 mod reread;
 mod rewrite;
+mod rule;
 mod scripts;
 mod shedding;
 mod table;
 mod writing;
 
-use std::{
-    sync::{Arc, atomic::AtomicU32},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-pub use absent::{Absent, Unanswered};
-use bytes::Bytes;
+pub use absent::{Absent, AbsentReply, Unanswered};
+
 use claim::Claim;
 pub use holder::Holder;
-use metrics::Counter;
+pub use read_through::ReadThrough;
 pub use reading::Reading;
 pub use rewrite::Rewrite;
+pub use rule::CacheRule;
 pub use scripts::companions;
 use table::Table;
+use tokio::task::JoinSet;
 pub use writing::{Plan, Writes};
 
 use super::Loader;
 use crate::{
     admission::Admission,
     clock::Time,
-    config::{CacheSettings, Rule, Settings},
+    config::{Address, Settings},
     control::{Pool, RedLock},
-    telemetry::{self, Throttle},
-    upstream::Link,
+    telemetry::Throttle,
+    upstream::Health,
 };
 
-/// A miss counts as a possible late filler for at least this long.
-const MIN_MEMORY: Duration = Duration::from_secs(10);
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
+const HAND_OVER_TIME: Duration = Duration::from_secs(1);
+
+#[derive(Debug, thiserror::Error)]
+pub enum SetupError {
+    #[error("cannot set up the connections for locks: {0}")]
+    Control(#[from] redis::RedisError),
+    #[error(transparent)]
+    Origin(#[from] crate::origin::SetupError),
+}
 
 pub struct Leases {
     pub admission: Arc<Admission>,
@@ -57,6 +67,9 @@ pub struct Leases {
     redlock: RedLock,
     /// Whether the one lock node is the upstream itself.
     locks_upstream: bool,
+    /// In standalone mode this sidecar is the whole fleet, and needs neither locks nor markers.
+    is_alone: bool,
+    has_origins: bool,
     /// By the rule's position.
     rules: Vec<Option<Arc<CacheRule>>>,
     table: Arc<Table>,
@@ -65,72 +78,16 @@ pub struct Leases {
     fallback_log: Throttle,
 }
 
-pub struct CacheRule {
-    pub settings: CacheSettings,
-    /// How many reads in a row have missed L1 and found their value in Redis.
-    found_in_a_row: AtomicU32,
-    metrics: RuleMetrics,
-}
-
-struct RuleMetrics {
-    leases_won: Counter,
-    waits: Counter,
-    wait_timeouts: Counter,
-    lapses: Counter,
-    fallbacks: Counter,
-    fills: Counter,
-    voided_fills: Counter,
-    shed_fills: Counter,
-    early_refreshes: Counter,
-    stale_served: Counter,
-}
-
-impl CacheRule {
-    fn new(name: &str, settings: &CacheSettings) -> Self {
-        let counter = |metric, help| telemetry::counter(metric, help, &[("rule", name.to_owned())]);
-        let metrics = RuleMetrics {
-            leases_won: counter("leases_won", "Misses given with the lease."),
-            waits: counter("lease_waits", "Reads that waited for another client's fill."),
-            wait_timeouts: counter(
-                "lease_wait_timeouts",
-                "Waits that reached their cap and gave a miss.",
-            ),
-            lapses: counter("lease_lapses", "Leases that ended with no fill."),
-            fallbacks: counter(
-                "lease_fallbacks",
-                "Leases that held for this sidecar only, for want of the lock.",
-            ),
-            fills: counter("fills", "Fills that were kept."),
-            voided_fills: counter(
-                "voided_fills",
-                "Fills not kept, since a delete or overwrite may have come first.",
-            ),
-            shed_fills: counter("shed_fills", "Fills not kept, to spare Redis's memory."),
-            early_refreshes: counter("early_refreshes", "Misses given before a hot key expired."),
-            stale_served: counter(
-                "stale_served",
-                "Old values served during a refill or an outage.",
-            ),
-        };
-        Self { settings: settings.clone(), found_in_a_row: 0.into(), metrics }
-    }
-
-    /// How long after a miss its fill may still come.
-    fn memory(&self) -> Duration {
-        MIN_MEMORY.max(self.settings.lease * 2)
-    }
-}
-
 impl Leases {
     /// `None` if no key is a cache key.
     pub fn new(
         settings: &Settings,
         loader: Arc<Loader>,
         upstream: Arc<Pool>,
-    ) -> Result<Option<Arc<Self>>, redis::RedisError> {
-        let cache_rule =
-            |rule: &Rule| Some(Arc::new(CacheRule::new(&rule.name, rule.cache.as_ref()?)));
-        let rules: Vec<_> = settings.rules.iter().map(cache_rule).collect();
+    ) -> Result<Option<Arc<Self>>, SetupError> {
+        let cache_rule = |(position, rule)| CacheRule::new(position, rule, settings, &upstream);
+        let rules =
+            settings.rules.iter().enumerate().map(cache_rule).collect::<Result<Vec<_>, _>>()?;
         if rules.iter().all(Option::is_none) {
             return Ok(None);
         }
@@ -144,6 +101,8 @@ impl Leases {
         Ok(Some(Arc::new(Self {
             admission: Arc::clone(&loader.admission),
             overflow: shedding::Overflow::default(),
+            is_alone: matches!(settings.upstream.address, Address::Standalone { .. }),
+            has_origins: rules.iter().flatten().any(|rule| rule.origin.is_some()),
             loader,
             upstream,
             redlock,
@@ -160,45 +119,31 @@ impl Leases {
         self.rules[self.loader.rules.find(key)?.0].as_ref()
     }
 
-    /// Whether the link's user may handle markers, once that has been tried.
-    pub async fn learn_rights(&self, link: &Link) -> bool {
-        if let Some(known) = link.may_mark() {
-            return known;
-        }
-        let (commands, count) = scripts::trial();
-        let Ok(replies) = link.ask(&commands, count).await else { return false };
-        let refusal = scripts::refusal_in_trial(&replies);
-        if let Some(cause) = &refusal
-            && link.marks_log.allows_once()
-        {
-            tracing::warn!(
-                user = %link.user_name(),
-                %cause,
-                "a delete through another sidecar cannot void this user's fills, since it may not run scripts on nearside:*"
-            );
-        }
-        link.set_may_mark(refusal.is_none());
-        refusal.is_none()
-    }
-
-    /// Voids these keys' leases everywhere, for a write that cannot do so on its own link.
-    pub async fn void(&self, db: u32, keys: &[Bytes]) {
-        // Without the markers there is nothing to void: each sidecar then stands alone.
-        let _ = self.upstream.run::<()>(&scripts::void(db, keys)).await;
-    }
-
-    pub fn can_void(&self) -> bool {
-        !self.upstream.is_down()
-    }
-
     /// Runs for as long as the sidecar does.
-    pub async fn tidy(&self) {
-        loop {
-            tokio::time::sleep(SWEEP_EVERY).await;
-            for shard in 0..Table::SHARDS {
-                self.table.sweep(shard, Time::now());
-                tokio::task::yield_now().await;
+    pub async fn tidy(self: &Arc<Self>, health: &Health) {
+        let sweep = async {
+            loop {
+                tokio::time::sleep(SWEEP_EVERY).await;
+                for shard in 0..Table::SHARDS {
+                    self.table.sweep(shard, Time::now());
+                    tokio::task::yield_now().await;
+                }
             }
-        }
+        };
+        tokio::join!(sweep, self.keep_fresh(health));
+    }
+
+    /// Gives up every lock that this sidecar holds, so that others need not wait them out.
+    pub async fn hand_over(&self) {
+        let mut releases: JoinSet<_> = self
+            .table
+            .all()
+            .into_iter()
+            .filter_map(|refill| refill.releasing(None, &self.upstream))
+            .collect();
+        let _ = tokio::time::timeout(HAND_OVER_TIME, async {
+            while releases.join_next().await.is_some() {}
+        })
+        .await;
     }
 }

@@ -24,8 +24,8 @@ use crate::{
     clock::{AtomicTime, Time},
     command::{self, Probe},
     fill::Read,
-    resp::{Frame, write},
-    upstream::Link,
+    resp::Frame,
+    upstream::User,
 };
 
 /// After so many reads in a row have found their value in Redis, the lock is tried only once a
@@ -62,7 +62,7 @@ impl Leases {
 
 pub struct Reading {
     holder: Arc<Holder>,
-    link: Arc<Link>,
+    user: Arc<User>,
     read: OwnedRead,
     probe: Probe,
     /// What the reply, or a key's item in it, is for a missing key.
@@ -70,6 +70,7 @@ pub struct Reading {
     keys: Vec<Key>,
     keeps_waiting: bool,
     deadline: Instant,
+    has_waited: bool,
 }
 
 struct Key {
@@ -87,14 +88,15 @@ impl Reading {
     /// For a read that lacks the keys at `places`. `None` if no lease applies.
     pub fn new(
         holder: &Arc<Holder>,
-        link: &Arc<Link>,
+        user: &Arc<User>,
         read: &Read<'_>,
         places: &[usize],
     ) -> Option<Box<Self>> {
         let mut seen = HashSet::default();
         let cache_key = |&place: &usize| {
             let name = read.request.arg(place);
-            let rule = Arc::clone(holder.leases.rule_for(name)?);
+            let rule =
+                Arc::clone(holder.leases.rule_for(name).filter(|rule| rule.origin.is_none())?);
             let key = || Key {
                 name: Bytes::copy_from_slice(name),
                 place,
@@ -111,7 +113,8 @@ impl Reading {
         keys.iter().for_each(|key| holder.leases.admission.note_read(&key.name));
         Some(Box::new(Self {
             holder: Arc::clone(holder),
-            link: Arc::clone(link),
+            user: Arc::clone(user),
+            has_waited: false,
             read: OwnedRead::new(read),
             probe,
             miss: probe.miss(read.protocol),
@@ -119,6 +122,11 @@ impl Reading {
             keys,
             deadline: Instant::now() + wait,
         }))
+    }
+
+    pub(super) fn without_waiting(mut self: Box<Self>) -> Box<Self> {
+        self.deadline = Instant::now();
+        self
     }
 
     /// Starts the claims that are likely to be needed, so that they share the read's round trip.
@@ -130,7 +138,8 @@ impl Reading {
                 Probe::Existence => true,
                 _ => now >= self.holder.leases.exists_told.until(&key.name).get(),
             };
-            key.is_due = may_miss_early && self.link.l1.take_due(KeyHash::of(&key.name), now);
+            key.is_due =
+                may_miss_early && self.user.link().l1.take_due(KeyHash::of(&key.name), now);
             if key.is_due || key.rule.found_in_a_row.load(Relaxed) < EAGER_UNTIL {
                 let purpose = if key.is_due { Purpose::Refresh } else { Purpose::Fill };
                 self.keys[index].early = self.start_claim(index, purpose);
@@ -159,27 +168,27 @@ impl Reading {
                     {
                         break;
                     }
-                    if let Some(reply) = self.read.cached(&self.link) {
+                    if let Some(reply) = self.read.cached(self.user.link()) {
                         return reply;
                     }
                     watch = Some(self.watch([0]));
-                    self.link.caught_up().await;
+                    self.user.link().caught_up().await;
                 }
-                Claim::Lost { .. } | Claim::Present => break,
+                Claim::Lost { .. } | Claim::Present | Claim::NotFound => break,
                 won => {
                     held = Some(won);
                     break;
                 }
             }
         }
-        let reply = self.reread(self.link.l1.position() + 1).await;
+        let reply = self.reread(self.user.link().l1.position() + 1).await;
         self.keys[0].early = held.map(|claim| tokio::spawn(async { claim }));
         self.resolve(reply).await
     }
 
     /// Turns Redis's reply into the client's: the same, a miss given early, or a value waited for.
     pub async fn resolve(mut self: Box<Self>, mut reply: Bytes) -> Bytes {
-        let (mut watch, mut has_waited, mut has_reread) = (None, false, false);
+        let (mut watch, mut has_reread) = (None, false);
         loop {
             if Frame(&reply).is_error() {
                 return reply;
@@ -199,7 +208,7 @@ impl Reading {
                 if !overtaken || self.is_followed() || std::mem::replace(&mut has_reread, true) {
                     return self.give(reply, claims, &missing);
                 }
-                reply = self.reread(self.link.l1.position() + 1).await;
+                reply = self.reread(self.user.link().l1.position() + 1).await;
                 continue;
             };
             let lost = lost.iter().map(|(index, _)| *index);
@@ -217,11 +226,12 @@ impl Reading {
             }
             // Only a watch set before the read and the claim is sure to see what they did not.
             if let Some(watch) = watch.take() {
-                let metrics = &self.keys[0].rule.metrics;
-                metrics.waits.increment(u64::from(!std::mem::replace(&mut has_waited, true)));
                 if !self.wait(watch, lease_ends).await {
                     return self.give(reply, claims, &missing);
                 }
+                // Nearly always it was the fill, and no new watch is needed.
+                reply = self.reread(self.user.link().l1.position() + 1).await;
+                continue;
             }
             let next = self.watch(lost);
             reply = self.reread(next.position).await;
@@ -253,14 +263,14 @@ impl Reading {
             .take()
             .or_else(|| leases.table.enter(self.read.db(), &key.name, &key.rule))?;
         let (refill, holder, link) =
-            (key.refill.insert(refill).clone(), self.holder.id, Arc::clone(&self.link));
+            (key.refill.insert(refill).clone(), self.holder.id, Arc::clone(self.user.link()));
         // A task, so that it runs before the read's turn comes. A lease that nobody collects is released.
         Some(tokio::spawn(async move {
-            tokio::join!(
-                Arc::clone(&leases).claim(refill, holder, purpose),
-                leases.learn_rights(&link)
-            )
-            .0
+            let claim = Arc::clone(&leases).claim(refill.clone(), holder, purpose);
+            let (claim, is_cacheable, _) =
+                tokio::join!(claim, refill.rule.register(&refill.key), leases.learn_rights(&link));
+            refill.is_cacheable.store(is_cacheable, Relaxed);
+            claim
         }))
     }
 
@@ -306,56 +316,57 @@ impl Reading {
                 rule.metrics.early_refreshes.increment(1);
             }
             rule.metrics.leases_won.increment(with_lease.into());
-            refill.ledger(now).give_miss(self.holder.id, now + rule.memory(), live_value);
-            self.holder.note_miss(refill, with_lease, now);
+            rule.metrics.wait_timeouts.increment((!with_lease && self.has_timed_out()).into());
+            self.holder.give_miss(refill, with_lease, live_value, now);
+            if !refill.is_cacheable.load(Relaxed) {
+                refill.ledger(now).void();
+            }
         }
         if early.is_empty() {
             return reply;
         }
-        let (items, mut missed) = (self.read.items(&reply), Vec::new());
-        if self.read.reading == command::Reading::PerKey {
-            write::header(&mut missed, b'*', items.len());
-        }
-        for (index, item) in items.iter().enumerate() {
-            missed.extend_from_slice(if early.contains(&index) { &self.miss } else { item.0 });
-        }
-        missed.into()
+        let items = self.read.items(&reply);
+        self.read.assemble(items.len(), |index, out| {
+            out.extend_from_slice(if early.contains(&index) { &self.miss } else { items[index].0 })
+        })
+    }
+
+    fn has_timed_out(&self) -> bool {
+        Instant::now() >= self.deadline
     }
 
     /// A read after a later command would break the connection's order.
     fn is_followed(&self) -> bool {
-        !self.keeps_waiting && self.holder.is_followed()
+        self.holder.is_followed()
     }
 
     fn is_released(&self) -> bool {
-        let timed_out = Instant::now() >= self.deadline;
-        timed_out
+        self.has_timed_out()
             || self.is_followed()
             || (!self.keeps_waiting && self.holder.holds_a_lease(Time::now()))
     }
 
     fn watch(&self, keys: impl IntoIterator<Item = usize>) -> Watch {
         let refills = keys.into_iter().filter_map(|index| self.keys[index].refill.as_ref());
-        Watch::set(&self.link, refills)
+        Watch::set(self.user.link(), refills)
     }
 
     /// Tells whether something has changed. Otherwise the wait is over.
-    async fn wait(&self, mut watch: Watch, lease_ends: Time) -> bool {
-        let lease_left = lease_ends.since(Time::now()).min(self.keys[0].rule.settings.lease);
+    async fn wait(&mut self, mut watch: Watch, lease_ends: Time) -> bool {
+        let rule = &self.keys[0].rule;
+        rule.metrics.waits.increment(u64::from(!std::mem::replace(&mut self.has_waited, true)));
+        let lease_left = lease_ends.since(Time::now()).min(rule.settings.lease);
+        let until = self.deadline.min(Instant::now() + lease_left + Duration::from_millis(1));
         tokio::select! {
             biased;
-            () = self.holder.followed(), if !self.keeps_waiting => false,
+            () = self.holder.followed() => false,
             () = poll_fn(|cx| watch.poll_change(cx)) => true,
-            () = tokio::time::sleep(lease_left + Duration::from_millis(1)) => true,
-            () = sleep_until(self.deadline) => {
-                self.keys[0].rule.metrics.wait_timeouts.increment(1);
-                false
-            }
+            () = sleep_until(until) => until < self.deadline,
         }
     }
 
     async fn reread(&self, after: Position) -> Bytes {
-        self.read.fetch(&self.holder.leases.loader, &self.link, after).await
+        self.read.fetch(&self.holder.leases.loader, &self.user, after).await
     }
 
     async fn stale_reply(&self, lost: impl Iterator<Item = usize>) -> Option<Bytes> {
@@ -366,7 +377,7 @@ impl Reading {
         if self.read.reading == command::Reading::PerKey && self.is_followed() {
             return None;
         }
-        let reply = self.read.fetch_stale(&self.link, &windows).await?;
+        let reply = self.read.fetch_stale(self.user.link(), &windows).await?;
         self.keys[0].rule.metrics.stale_served.increment(1);
         Some(reply)
     }

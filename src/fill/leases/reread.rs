@@ -17,7 +17,7 @@ use crate::{
     command::{Command, Reading},
     fill::{Loader, Read, Source},
     resp::{Frame, Protocol, RequestScanner, Shape, downgrade, write},
-    upstream::{Link, LinkError, Refusal},
+    upstream::{Link, LinkError, Profile, Refusal, ReplyReceiver, User},
 };
 
 /// A [`Read`] that outlives the client's buffer.
@@ -73,8 +73,8 @@ impl OwnedRead {
 
     /// The reply in the client's protocol, as of `after` on the link or later. A crowd that wakes
     /// together shares one read.
-    pub async fn fetch(&self, loader: &Loader, link: &Arc<Link>, after: Position) -> Bytes {
-        let mut may_join = true;
+    pub async fn fetch(&self, loader: &Loader, user: &User, after: Position) -> Bytes {
+        let (link, mut may_join) = (user.link(), true);
         loop {
             let now = Time::now();
             let send = |read: &Read<'_>| match link.is_trusted(now) {
@@ -86,28 +86,42 @@ impl OwnedRead {
                 }
                 false => Loader::forward(link, read),
             };
-            let reply = match self
-                .with(send)
-                .unwrap_or(Err(Refusal::UnprovenDb))
-                .map(|answer| answer.source)
-            {
-                Ok(Source::Own(reply)) => reply.await.unwrap_or(Err(LinkError::Closed)),
+            let sent = self.with(send).unwrap_or(Err(Refusal::Failed(LinkError::Closed)));
+            match sent.map(|answer| answer.source) {
+                Ok(Source::Own(reply)) => return self.reply_from(reply).await,
                 Ok(Source::Joined(loaded)) => match loaded.await {
-                    Ok(loaded) if now < loaded.expires => Ok(loaded.reply),
-                    _ => {
-                        may_join = false;
-                        continue;
+                    Ok(loaded) if now < loaded.expires => {
+                        return downgrade(loaded.reply, self.shape, self.protocol);
                     }
+                    _ => may_join = false,
                 },
-                Err(Refusal::Failed(error)) => Err(error),
-                // The link has reconnected since the first read.
-                Err(Refusal::UnprovenDb) => Err(LinkError::Closed),
-            };
-            return reply.map_or_else(
-                |error| error.reply(),
-                |reply| downgrade(reply, self.shape, self.protocol),
-            );
+                Err(Refusal::Failed(error)) => return error.reply(),
+                Err(Refusal::UnprovenDb) => {
+                    match user.prove_db(self.db(), &Profile::default()).await {
+                        Ok(None) => {}
+                        Ok(Some(refusal)) => return refusal,
+                        Err(error) => return error.reply(),
+                    }
+                }
+            }
         }
+    }
+
+    /// Redis's reply to this read, in the client's protocol.
+    pub async fn reply_from(&self, reply: ReplyReceiver) -> Bytes {
+        let reply = reply.await.unwrap_or(Err(LinkError::Closed));
+        reply
+            .map_or_else(|error| error.reply(), |reply| downgrade(reply, self.shape, self.protocol))
+    }
+
+    /// A reply of `count` parts, each of which `write_item` writes.
+    pub fn assemble(&self, count: usize, mut write_item: impl FnMut(usize, &mut Vec<u8>)) -> Bytes {
+        let mut reply = Vec::new();
+        if self.reading == Reading::PerKey {
+            write::header(&mut reply, b'*', count);
+        }
+        (0..count).for_each(|index| write_item(index, &mut reply));
+        reply.into()
     }
 
     /// The reply with the keys at these places read from their stale copies, if each has expired
@@ -152,7 +166,8 @@ impl Watch {
         let mut watch = Self { changes: Vec::new(), position: link.l1.position() + 1 };
         for refill in refills {
             watch.changes.push(Box::pin(Arc::clone(&refill.released).notified_owned()));
-            let Ok(mut sender) = link.sender(refill.db) else { continue };
+            // Redis tracks names whatever their db.
+            let Ok(mut sender) = link.sender_in_any_db() else { continue };
             let marker = (link.may_mark() == Some(true)).then(|| Companion::Marker.of(&refill.key));
             for name in [&refill.key].into_iter().chain(&marker) {
                 let (mut change, position) = link.l1.watch(KeyHash::of(name), || {

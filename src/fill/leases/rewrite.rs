@@ -9,6 +9,7 @@ use foldhash::HashMap;
 
 use super::{
     Plan,
+    names::Companion,
     scripts::{self, Check},
     writing::Fill,
 };
@@ -19,7 +20,7 @@ use crate::{
 };
 
 /// A fill's TTL is shortened by up to this share, so that keys written together expire apart.
-const TTL_SPREAD: f64 = 0.1;
+pub(super) const TTL_SPREAD: f64 = 0.1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Framing {
@@ -189,7 +190,11 @@ impl Rewrite {
         };
         let ttl_share = if written.sets_ttl { 1.0 - fastrand::f64() * TTL_SPREAD } else { 1.0 };
         let check = Check { generation, ttl_share, stale: written.rule.settings.stale, only_value };
+        let voiding = verdict
+            .voids_holder
+            .then(|| write::encoded(&[b"DEL", &Companion::Marker.of(&written.key)]));
         self.push(Op::Check(place), scripts::check(&written.key, &check));
+        voiding.into_iter().for_each(|command| self.push(Op::Prepare(place), command));
     }
 
     /// The client's replies, from Redis's to [`Self::commands`].
@@ -293,6 +298,7 @@ impl Rewrite {
             }
         }
         self.plan.settle(outcomes.iter().map(|outcome| outcome.ok()));
+        self.plan.check_afterwards();
         let mut count = 0;
         for (op, result) in self.with_replies(results) {
             match (op, result) {

@@ -22,6 +22,16 @@ static WAKE: LazyLock<Script> = LazyLock::new(|| {
          redis.call('PEXPIRE', KEYS[1], math.max(redis.call('PTTL', KEYS[1]), 1))",
     )
 });
+static VERIFY: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(
+        "if ARGV[1] ~= '0' then redis.call('SELECT', ARGV[1]) end
+         if redis.call('GET', KEYS[2]) == ARGV[2] then return 1 end
+         if ARGV[3] == '1' then redis.call('DEL', KEYS[1]) end
+         return 0",
+    )
+});
+/// The generation of a key that its origin does not have.
+pub const NOT_FOUND: &str = "404";
 // These two run inside a client's transaction, where a missing script could not be loaded.
 const CHECK: &[u8] = include_bytes!("check.lua");
 const MAKE_ROOM: &[u8] = include_bytes!("make_room.lua");
@@ -66,6 +76,13 @@ pub fn voided_names(keys: &[Bytes]) -> impl Iterator<Item = Bytes> {
 pub fn void(db: u32, keys: &[Bytes]) -> ScriptInvocation<'static> {
     let mut script = VOID.arg(db);
     voided_names(keys).for_each(|name| _ = script.key(&name[..]));
+    script
+}
+
+/// Whether the key's marker still holds `generation`. With `evicts`, the key is deleted if not.
+pub fn verify(db: u32, key: &[u8], generation: &str, evicts: bool) -> ScriptInvocation<'static> {
+    let mut script = VERIFY.key(key);
+    script.key(&Marker.of(key)[..]).arg(db).arg(generation).arg(u8::from(evicts));
     script
 }
 
@@ -120,10 +137,8 @@ pub fn trial() -> (Vec<u8>, usize) {
 }
 
 /// An error from a full or busy server says nothing about rights.
-pub fn refusal_in_trial(replies: &[Bytes]) -> Option<String> {
-    let frames =
+pub fn is_trial_refused(replies: &[Bytes]) -> bool {
+    let mut frames =
         replies.iter().flat_map(|reply| [Frame(reply)].into_iter().chain(Frame(reply).items()));
-    let mut refusals =
-        frames.filter(|frame| frame.is_error_starting("NOPERM") || frame.is_error_starting("ERR"));
-    refusals.next().map(Frame::lossy_text)
+    frames.any(|frame| frame.is_error_starting("NOPERM") || frame.is_error_starting("ERR"))
 }

@@ -4,7 +4,10 @@ use std::{
     collections::hash_map::Entry,
     hash::BuildHasher,
     ops::Deref,
-    sync::{Arc, atomic::AtomicU64},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64},
+    },
 };
 
 use bytes::Bytes;
@@ -16,6 +19,7 @@ use super::{
     CacheRule,
     claim::Attempt,
     ledger::{ConnectionId, Ledger},
+    origin::Flight,
     scripts,
 };
 use crate::{
@@ -43,6 +47,12 @@ pub struct Refill {
     /// Held while Redis is asked, so that a crowd asks once. Keeps the last answer.
     pub attempt: tokio::sync::Mutex<Option<Attempt>>,
     pub attempts: AtomicU64,
+    /// Likewise for loads from an origin.
+    pub flight: tokio::sync::Mutex<Option<Flight>>,
+    pub flights_begun: AtomicU64,
+    pub flights_ended: AtomicU64,
+    /// A claim has gone through, and nothing forbids keeping a fill.
+    pub is_cacheable: AtomicBool,
 }
 
 /// Keeps a key in the table. The last one to go takes out a key with nothing to remember.
@@ -83,6 +93,13 @@ impl Table {
         Handle { refill: Refill::new(db, key.clone(), rule), table: Arc::clone(self) }
     }
 
+    pub fn all(&self) -> Vec<Arc<Refill>> {
+        self.shards
+            .iter()
+            .flat_map(|shard| shard.lock().values().cloned().collect::<Vec<_>>())
+            .collect()
+    }
+
     pub fn sweep(&self, shard: usize, now: Time) {
         self.shards[shard]
             .lock()
@@ -97,7 +114,20 @@ impl Table {
 impl Refill {
     fn new(db: u32, key: Bytes, rule: &Arc<CacheRule>) -> Arc<Self> {
         let (ledger, released, attempt, attempts) = Default::default();
-        Arc::new(Self { db, key, rule: Arc::clone(rule), ledger, released, attempt, attempts })
+        let (flight, flights_begun, flights_ended) = Default::default();
+        Arc::new(Self {
+            db,
+            key,
+            rule: Arc::clone(rule),
+            ledger,
+            released,
+            attempt,
+            attempts,
+            flight,
+            flights_begun,
+            flights_ended,
+            is_cacheable: false.into(),
+        })
     }
 
     /// The ledger as it stands at `now`.
@@ -109,17 +139,35 @@ impl Refill {
 
     /// Ends the lease if `holder` has it, and wakes those who wait, here and elsewhere.
     pub fn release(self: &Arc<Self>, holder: ConnectionId, upstream: &Arc<Pool>) {
-        let Some(lock) = self.ledger.lock().release(holder) else { return };
-        let Some((lock, runtime)) = lock.zip(tokio::runtime::Handle::try_current().ok()) else {
-            return self.released.notify_waiters();
+        if let Some(releasing) = self.releasing(Some(holder), upstream)
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            // Ends by itself: each call on a pool has a timeout.
+            runtime.spawn(releasing);
+        }
+    }
+
+    /// Ends the lease here, whoever has it if `holder` is `None`, and gives what is left to do in Redis.
+    pub fn releasing(
+        self: &Arc<Self>,
+        holder: Option<ConnectionId>,
+        upstream: &Arc<Pool>,
+    ) -> Option<impl Future<Output = ()> + use<>> {
+        let lock = {
+            let mut ledger = self.ledger.lock();
+            let holder = holder.or(ledger.holder().map(|(holder, _)| holder))?;
+            ledger.release(holder)?
+        };
+        let Some(lock) = lock else {
+            self.released.notify_waiters();
+            return None;
         };
         let (refill, upstream) = (Arc::clone(self), Arc::clone(upstream));
-        // Ends by itself: each call on a pool has a timeout.
-        runtime.spawn(async move {
+        Some(async move {
             lock.release().await;
             refill.released.notify_waiters();
             let _ = upstream.run::<()>(&scripts::wake_waiters(refill.db, &refill.key)).await;
-        });
+        })
     }
 }
 
