@@ -71,7 +71,7 @@ pub fn preparation(
     Some(Box::pin(async move {
         let may_mark = leases.learn_rights(user.link()).await;
         if !may_mark {
-            if let Some(dry_run) = dry_run.filter(|_| !overwritten.is_empty())
+            if let Some(dry_run) = dry_run
                 && leases.is_refused(&dry_run).await
             {
                 return Outcome::Prepared { is_refused: true };

@@ -119,7 +119,7 @@ impl Session {
                 Some(Bytes::from_static(write::OK))
             }
             // Some clients are not ready until INFO has answered.
-            (Kind::Info, _) => Some(info_reply(&[], profile.protocol)),
+            (Kind::Info, _) => Some(info_reply(&[], "", profile.protocol)),
             (Kind::Read(reading), _) => {
                 let read =
                     Read::new(*request, lookup(request), reading, profile.protocol, profile.db);

@@ -21,7 +21,7 @@ use crate::{
     cache::{KeyHash, Loaded, Position},
     clock::Time,
     fill::{
-        Source,
+        Atlas, Source,
         leases::{Holder, Reading},
     },
     resp::{Frame, Output, Protocol, Shape, downgrade, downgrade_into, write},
@@ -334,18 +334,21 @@ impl Finish {
             (Self::AddInfoSection, Ok(reply)) if Frame(&reply).is_error() => output.push(&reply),
             // The figures matter most when Redis cannot be reached.
             (Self::AddInfoSection, reply) => {
-                output.push(&info_reply(&reply.unwrap_or_default(), protocol))
+                let cells = (turn.client.user.as_ref())
+                    .map(|user| Atlas::most_searched_cells(user.link(), turn.now));
+                let (reply, cells) = (reply.unwrap_or_default(), cells.unwrap_or_default());
+                output.push(&info_reply(&reply, &cells, protocol))
             }
             (_, Err(error)) => output.push(&error.reply()),
         }
     }
 }
 
-/// Redis's sections, if it gave any, and the sidecar's after them.
-pub fn info_reply(redis_reply: &[u8], protocol: Protocol) -> Bytes {
+/// Redis's sections, if it gave any, and the sidecar's after them, ending with the user's own lines.
+pub fn info_reply(redis_reply: &[u8], own_lines: &str, protocol: Protocol) -> Bytes {
     let sections = Frame(redis_reply).lossy_text();
     let gap = if sections.is_empty() { "" } else { "\r\n" };
-    let text = format!("txt:{sections}{gap}{}", telemetry::info_section());
+    let text = format!("txt:{sections}{gap}{}{own_lines}", telemetry::info_section());
     downgrade(format!("={}\r\n{text}\r\n", text.len()).into(), Shape::Plain, protocol)
 }
 

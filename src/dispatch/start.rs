@@ -80,6 +80,11 @@ impl Session {
         {
             return start;
         }
+        // Ahead of leases, which send fills themselves. GEO writes are never fills.
+        if self.geo.holds_up(command, request) && command.geo.is_none() && !self.pipeline.is_empty()
+        {
+            return Start::Later;
+        }
         if !matches!(route, Route::Read(_))
             && self.services.admission.has_budget()
             && let Some(start) = self.start_over_budget(route, kind, pin, incoming, output)
@@ -171,7 +176,7 @@ impl Session {
             Refusal::UnprovenDb => return Start::Task(access::prove_db(user, &self.client, None)),
             Refusal::Failed(_) if user.link().is_revoked() => return Start::Close(Bytes::new()),
             Refusal::Failed(_) if asks_for_our_info(kind, &incoming.request) => {
-                info_reply(&[], self.client.profile.protocol)
+                info_reply(&[], "", self.client.profile.protocol)
             }
             // A client with commands under way is only slowed down.
             Refusal::Failed(LinkError::Congested(_)) if !self.pipeline.is_empty() => {

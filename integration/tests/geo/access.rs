@@ -100,3 +100,22 @@ fn the_upstream_urls_user_keeps_the_secret_for_apps_that_may_not_see_it() {
         counter(&mut app, "geo_patches") > 0
     });
 }
+
+#[test]
+fn info_names_the_cells_that_its_own_user_searches_most() {
+    let (redis, sidecar) = Mode::NoFeed.stack(Flavour::any());
+    let crowd: String = (0..300)
+        .map(|id| format!(" 13.4{id:03} 52.5 m{id}"))
+        .collect();
+    redis.client().call(format!("GEOADD places{crowd}"));
+    let [mut app, mut other] =
+        ["app", "other"].map(|name| user(&redis, &sidecar, name, "~* +@all"));
+    eventually("a cell in Berlin is named", || {
+        load_tiles(&mut app);
+        let info = app.info("nearside");
+        info.get("geo_cell0")
+            .is_some_and(|cell| cell.starts_with("geohash=u33") && cell.contains(",members="))
+    });
+    assert!(!app.call("INFO nearside").text().contains("places"));
+    assert_eq!(other.info("nearside").get("geo_cell0"), None);
+}

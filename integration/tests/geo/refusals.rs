@@ -7,7 +7,7 @@ use harness::Direction::FromRedis;
 use harness::{Client, Flavour, Relay, eventually};
 
 use super::{Mode, counter, load_tiles, nearby, seed};
-use crate::support::sidecar;
+use crate::support::{nearside, sidecar};
 
 const WITHOUT_PUBLISH: &str = "ACL SETUSER default -publish";
 
@@ -54,4 +54,26 @@ fn a_server_without_publish_is_not_asked_again_for_each_write() {
         assert_eq!(app.call("ZREM places d"), 1);
     }
     assert!(counter(&mut app, "geo_announcements") < 5);
+}
+
+#[test]
+fn a_fill_of_a_cache_key_does_not_pass_a_write_that_is_sent_again() {
+    let redis = Mode::Feed.server(Flavour::any()).start();
+    seed(&mut redis.client());
+    redis.client().ok(WITHOUT_PUBLISH);
+    let rule = "[[rule]]\nkeys = 'cache:*'\ncache = true";
+    let sidecar = nearside().upstream(redis.url()).config(rule).start();
+    let mut app = sidecar.client();
+    app.call("DEL cache:other");
+    follow_the_feed(&mut app);
+    assert!(app.call("GET cache:page").is_nil());
+    app.pipeline([
+        "GEOADD places 13.4 52.5 d",
+        "MULTI",
+        "SET cache:page text EX 60",
+        "ZREM places d",
+        "EXEC",
+    ]);
+    assert_eq!(counter(&mut app, "geo_announcements"), 1);
+    assert_eq!(nearby(&mut redis.client()), "a b c");
 }

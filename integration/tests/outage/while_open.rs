@@ -221,8 +221,9 @@ fn a_command_on_a_pinned_link_that_alone_is_silent_does_not_hang() {
     let mut rig = Relayed::with(caching(SHORT_TIMEOUT));
     rig.app.ok("WATCH key");
     rig.relay.link_that_sent("WATCH").silence();
-    rig.app.send_all(["MULTI", "SET key value", "EXEC"]);
-    rig.app.read_until_closed();
+    for reply in rig.app.pipeline(["MULTI", "SET key value", "EXEC"]) {
+        assert!(reply.error().starts_with("ERR nearside:"), "{reply:?}");
+    }
 }
 
 #[test]
