@@ -7,11 +7,11 @@
 //! | [`app`] | Builds the parts and owns their tasks. |
 //! | [`frontend`], [`admin`] | Client connections; HTTP for operators. |
 //! | [`dispatch`] | Decides what a request needs, then does it. |
-//! | [`fill`] | The miss path, with tiles and leases. |
-//! | [`feed`] | The change feed for geo sets. |
-//! | [`upstream`], [`control`] | Links to Redis; the pool for locks and other work of our own. |
-//! | [`socket`] | TCP and Unix streams, alike. |
-//! | [`command`], [`cache`], [`geo`], [`admission`] | The command table; L1; GEO arithmetic; what Redis can bear. |
+//! | [`fill`] | The miss path: loads, tiles, leases and origins. |
+//! | [`feed`], [`events`] | The change feed for geo sets; change events from Kafka. |
+//! | [`upstream`], [`control`], [`origin`] | Links to Redis; the pool for locks and INFO; HTTP calls. |
+//! | [`standalone`], [`socket`] | A server inside the process; streams of any kind. |
+//! | [`command`], [`cache`], [`geo`], [`admission`], [`breaker`] | The command table; L1; GEO arithmetic; state machines for overload. |
 //! | [`resp`], [`config`], [`telemetry`], [`clock`] | The protocol; settings; metrics and logs; time. |
 
 #![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic))]

@@ -91,6 +91,7 @@ impl Leases {
         if rules.iter().all(Option::is_none) {
             return Ok(None);
         }
+        names::prepare();
         let locks_upstream = settings.redlock.iter().all(|node| *node == settings.upstream);
         let nodes = match locks_upstream {
             true => vec![Arc::clone(&upstream)],

@@ -19,6 +19,11 @@ pub enum Companion {
     Stale,
 }
 
+/// Works the tags out now, so that the first miss does not wait for it.
+pub fn prepare() {
+    tag_for_slot(0);
+}
+
 impl Companion {
     pub fn of(self, key: &[u8]) -> Bytes {
         let kind = match self {
