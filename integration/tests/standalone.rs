@@ -159,6 +159,7 @@ fn one_client_fills_a_cache_key_while_another_waits() {
     assert_eq!(waiter.reply(), "value");
     assert_eq!(warm(&mut holder, "GET cache:page"), "value");
     assert_eq!(holder.call("KEYS *").items(), ["cache:page"]);
+    assert_eq!(sidecar.info().number("lease_fallbacks"), 0);
 }
 
 #[test]
