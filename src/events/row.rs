@@ -80,6 +80,8 @@ impl Field<'_> {
                 decimal(digits, self.schema["parameters"]["scale"].as_str()?.parse().ok()?)
             }
             Value::String(text) => Some(text.clone()),
+            // Some producers write every number as a double, and the id 7 as 7.0.
+            Value::Number(number) if number.is_f64() => number.as_f64().map(|it| it.to_string()),
             Value::Number(_) | Value::Bool(_) => Some(self.value.to_string()),
             value => decimal(value["value"].as_str()?, value["scale"].as_u64()?),
         }

@@ -110,3 +110,9 @@ fn a_flaw_is_named_and_the_rest_is_still_used() {
     let deep = "[".repeat(100_000);
     assert_eq!(Event::read(&settings(""), None, Some(deep.as_bytes())).flaw, Some(Flaw::NotJson));
 }
+
+#[test]
+fn an_id_written_as_a_double_names_the_same_keys() {
+    let value = json!({"id": 7.0, "lat": 48.85, "lon": 2.35});
+    assert_eq!(read(None, &value), event(Change::Update, None, Some(PARIS)));
+}
