@@ -28,6 +28,12 @@ pub enum StartError {
     Runtime(#[from] io::Error),
     #[error(transparent)]
     Leases(#[from] leases::SetupError),
+    #[cfg(feature = "kafka")]
+    #[error(transparent)]
+    Events(#[from] crate::events::SetupError),
+    #[cfg(not(feature = "kafka"))]
+    #[error("[[events]] needs a build with the Cargo feature kafka")]
+    NoKafka,
 }
 
 /// Serves until SIGINT or SIGTERM.
@@ -38,7 +44,11 @@ pub fn run(settings: &Settings) -> Result<(), StartError> {
     } else {
         Builder::new_multi_thread()
     };
-    runtime.worker_threads(settings.threads).enable_all().build()?.block_on(serve(settings))
+    let runtime = runtime.worker_threads(settings.threads).enable_all().build()?;
+    let outcome = runtime.block_on(serve(settings));
+    // A consumer may still be blocked on a Kafka that is down.
+    runtime.shutdown_background();
+    outcome
 }
 
 /// Clients must not take every descriptor, or the sidecar could not reconnect to Redis.
@@ -63,6 +73,13 @@ async fn serve(settings: &Settings) -> Result<(), StartError> {
     let addresses: Vec<_> = listeners.iter().map(|listener| listener.address.to_string()).collect();
 
     let services = Services::start(settings)?;
+    #[cfg(feature = "kafka")]
+    let consumers =
+        crate::invalidate::Consumers::start(settings, &services.control, services.leases.as_ref())?;
+    #[cfg(not(feature = "kafka"))]
+    if !settings.events.is_empty() {
+        return Err(StartError::NoKafka);
+    }
     let mut tasks = JoinSet::new();
     let mut admin_address = "off".to_owned();
     if let Some(address) = settings.admin {
@@ -98,5 +115,7 @@ async fn serve(settings: &Settings) -> Result<(), StartError> {
         leases.hand_over().await;
     }
     tasks.shutdown().await;
+    #[cfg(feature = "kafka")]
+    consumers.stop().await;
     Ok(())
 }

@@ -7,6 +7,7 @@
 //! | [`app`] | Builds the parts and owns their tasks. |
 //! | [`frontend`], [`admin`] | Client connections; HTTP for operators. |
 //! | [`dispatch`] | Decides what a request needs, then does it. |
+//! | [`invalidate`] | Deletes in Redis what events name. |
 //! | [`fill`] | The miss path: loads, tiles, leases and origins. |
 //! | [`feed`], [`events`] | The change feed for geo sets; change events from Kafka. |
 //! | [`upstream`], [`control`], [`origin`] | Links to Redis; the pool for locks and INFO; HTTP calls. |
@@ -32,6 +33,7 @@ pub mod feed;
 pub mod fill;
 pub mod frontend;
 pub mod geo;
+pub mod invalidate;
 pub mod origin;
 pub mod resp;
 pub mod socket;

@@ -78,7 +78,7 @@ pub struct Consumer {
 }
 
 impl Consumer {
-    /// Checks the properties and starts to connect, without waiting. Needs a Tokio runtime.
+    /// Checks the properties and starts to join the group, without waiting. Needs a Tokio runtime.
     pub fn new(settings: &EventsSettings) -> Result<Self, SetupError> {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", settings.brokers.join(","));
@@ -94,24 +94,20 @@ impl Consumer {
             lag: telemetry::gauge("events_lag", help, &backlog::labels(settings)),
             kafka_log: Throttle::default(),
         };
-        Ok(Self { kafka: config.create_with_context(member)?, backlog: Backlog::new(settings) })
+        let kafka: StreamConsumer<_> = config.create_with_context(member)?;
+        kafka.subscribe(&[&settings.topic])?;
+        Ok(Self { kafka, backlog: Backlog::new(settings) })
     }
 
-    /// Joins the group and serves until `stop`, whatever fails. Then it commits what has settled
+    /// Serves until `stop`, whatever fails. Then it commits what has settled
     /// and leaves, which can take as long as the session's timeout if Kafka is down.
-    pub async fn run(
-        mut self,
-        sink: impl Sink,
-        stop: impl Future<Output = ()>,
-    ) -> Result<(), SetupError> {
-        self.kafka.subscribe(&[&self.kafka.context().topic])?;
+    pub async fn run(mut self, sink: impl Sink, stop: impl Future<Output = ()>) {
         tokio::select! {
             () = self.serve(&sink) => {}
             () = stop => {}
         }
         // Leaving the group blocks.
         let _ = tokio::task::spawn_blocking(|| drop(self)).await;
-        Ok(())
     }
 
     async fn serve(&mut self, sink: &impl Sink) {

@@ -48,7 +48,7 @@ impl Rig {
         let (stop, stopped) = oneshot::channel::<()>();
         let run =
             Consumer::new(&settings).unwrap().run(sink.clone(), async { drop(stopped.await) });
-        Member { stop, task: tokio::spawn(async { run.await.unwrap() }) }
+        Member { stop, task: tokio::spawn(run) }
     }
 
     fn leave(&self, member: Member) {
