@@ -1,1 +1,10 @@
-//! Invalidation from Kafka.
+//! Invalidation from Kafka: the binary, real Redis, and librdkafka's mock cluster.
+
+#![cfg(feature = "kafka")]
+
+mod caps;
+mod deletes;
+mod delivery;
+mod fills;
+mod fleet;
+mod kafka;

@@ -1,0 +1,77 @@
+//! A search that events could not find is not cached.
+
+use harness::eventually;
+
+use super::fleet::*;
+
+const SLOTS: &str = "KEYS nearside:combination:*";
+
+#[test]
+fn the_cap_on_combinations_holds_across_the_fleet() {
+    let fleet = Fleet::start("", "max_combinations = 3");
+    let kept = std::thread::scope(|scope| {
+        let race = |n: usize| {
+            let sidecar = &fleet.sidecars[n % 2];
+            scope.spawn(move || fill(sidecar, &search(PARIS, 6, 100 + n as u32)))
+        };
+        let fills: Vec<_> = (0..12).map(race).collect();
+        Vec::from_iter(fills.into_iter().map(|fill| fill.join().unwrap()))
+    });
+    assert_eq!(kept.iter().filter(|&&kept| kept).count(), 3);
+    for (n, kept) in kept.into_iter().enumerate() {
+        let (other, elsewhere) = (&fleet.sidecars[1 - n % 2], search(LIMA, 6, 100 + n as u32));
+        assert_eq!(fill(other, &elsewhere), kept, "{elsewhere}");
+    }
+    assert!(fleet.metric("events_uncached_total") >= 18.0);
+}
+
+#[test]
+fn a_search_that_is_too_wide_or_malformed_is_not_kept() {
+    let fleet = Fleet::start("", "");
+    for key in [
+        &search(PARIS, 8, 50_000),
+        "geo:u09tv:far:10",
+        "geo:ailo:100:10",
+    ] {
+        assert!(!fill(&fleet.sidecars[0], key), "{key}");
+    }
+    assert!(fleet.redis.client().call(SLOTS).items().is_empty());
+}
+
+#[test]
+fn a_combination_outlives_its_keys_and_then_makes_room() {
+    let fleet = Fleet::start("lease = '200ms'", "max_combinations = 1\nmax_ttl = '1s'");
+    let (mut app, key) = (fleet.sidecars[0].client(), near(PARIS));
+    assert!(app.call(["GET", &key]).is_nil());
+    app.ok(["SET", &key, "old", "EX", "1"]);
+    let mut limits = 0..;
+    eventually("another is kept", || {
+        let other = format!("geo:u09tv:100:{}", limits.next().unwrap());
+        fill(&fleet.sidecars[1], &other)
+    });
+    assert!(!fleet.has(&key));
+    assert!(limits.start > 1);
+}
+
+#[test]
+fn misses_do_not_register_a_known_combination_again() {
+    let fleet = Fleet::start("", "");
+    assert!(fill(&fleet.sidecars[0], &near(PARIS)));
+    let mut redis = fleet.redis.client();
+    let slot = redis.call(SLOTS).items()[0].text().to_owned();
+    assert_eq!(redis.call(["PERSIST", &slot]), 1);
+    assert!(fill(&fleet.sidecars[0], &near(LIMA)));
+    assert_eq!(redis.call(["TTL", &slot]), -1);
+}
+
+#[test]
+fn a_combination_that_redis_lost_is_put_back() {
+    let fleet = Fleet::start("", QUICKLY);
+    fleet.cache(&near(PARIS));
+    let mut redis = fleet.redis.client();
+    let slot = redis.call(SLOTS).items()[0].text().to_owned();
+    assert_eq!(redis.call(["DEL", &slot]), 1);
+    eventually("it is back", || fleet.has(&slot));
+    fleet.put(1, PARIS);
+    fleet.await_gone(&near(PARIS));
+}
