@@ -1,12 +1,20 @@
-.PHONY: run test lint setup bench
+.PHONY: run example test test-full lint setup bench
 
 # Start a throwaway Redis and the sidecar in front of it. ARGS go to the sidecar.
 run:
 	@scripts/run.sh $(ARGS)
 
+# Run Kafka, OpenSearch, Redis and two sidecars on real places, move a place, and check the searches.
+example:
+	@scripts/setup.sh servers places opensearch
+	cargo build --features kafka --bin nearside --example places
+	cargo run --features kafka --example places -- $(or $(CARGO_TARGET_DIR),target)/debug/nearside
+
 # Install what is missing, lint, and run every test. ARGS go to `cargo test`.
 test: lint
 	cargo test --workspace $(ARGS)
+
+test-full: test example
 
 lint: setup
 	@scripts/lint.sh
@@ -18,5 +26,5 @@ setup:
 # Compare the sidecar with Redis, twemproxy and a floor server. ARGS go to the benchmark.
 bench:
 	@scripts/setup.sh bench clients
-	cargo build --release
-	cargo run --release -p bench -- --sidecar target/release/nearside $(ARGS)
+	cargo build --release --features kafka
+	cargo run --release -p bench --features kafka -- --sidecar target/release/nearside $(ARGS)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing for each part named: servers, clients, linters, bench.
+# Installs what is missing for each part named: servers, clients, linters, bench, places, opensearch.
 set -euo pipefail
 source "$(dirname "$0")/lib.sh"
 mkdir -p "$tools"
@@ -100,9 +100,21 @@ bench() {
     need nutcracker nutcracker nutcracker nutcracker
 }
 
+places() {
+    node_packages
+}
+
+opensearch() {
+    local home=$tools/opensearch/libexec/opensearch
+    [[ -x $home/bin/opensearch ]] || conda_install 'opensearch=3' "$tools/opensearch" ||
+        die "the example needs OpenSearch from conda-forge: install micromamba or conda"
+    # It wants this directory, which the package leaves out for being empty.
+    mkdir -p "$home/plugins"
+}
+
 for part in "$@"; do
     case $part in
-    servers | clients | linters | bench) "$part" ;;
+    servers | clients | linters | bench | places | opensearch) "$part" ;;
     *) die "no such part: $part" ;;
     esac
 done

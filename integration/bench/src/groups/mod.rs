@@ -2,6 +2,8 @@
 
 mod commands;
 mod connections;
+#[cfg(feature = "kafka")]
+mod events;
 mod geo;
 mod keys;
 mod memory;
@@ -25,6 +27,8 @@ pub const ALL: &[Group] = &[
     geo::GROUP,
     stampede::GROUP,
     overload::GROUP,
+    #[cfg(feature = "kafka")]
+    events::GROUP,
     network::GROUP,
     memory::GROUP,
     uncached::GROUP,
