@@ -34,8 +34,10 @@ impl Health {
     pub fn change<T>(&self, change: impl FnOnce(&mut Breaker) -> T) -> T {
         let mut breaker = self.breaker.lock();
         let (result, state) = (change(&mut breaker), breaker.state());
-        if self.state.send_if_modified(|known| std::mem::replace(known, state) != state) {
+        if state != self.state() {
+            // First, so that whoever has been told that it is open finds it so.
             self.is_troubled.store(state != State::Closed, Relaxed);
+            self.state.send_replace(state);
             METRICS.breaker_state.set(state as u8);
             METRICS.breaker_opens.increment((state == State::Open).into());
         }
