@@ -2,7 +2,7 @@
 
 use harness::{Client, Flavour, Redis, Sidecar, eventually, on_every_flavour};
 
-use super::{OOM, await_pressure, caching, fill, grow_to, limited};
+use super::{OOM, await_pressure, fill, grow_to, limited, patient};
 use crate::support::nearside;
 
 const BUDGET: &str = "[admission]\nbudget = '16mb'";
@@ -13,7 +13,7 @@ fn past_the_budget(flavour: Flavour) -> (Redis, Sidecar) {
     let redis = Redis::start(flavour);
     redis.client().ok("MSET a 1 b 2 c 3");
     grow_to(&redis, 110);
-    let sidecar = caching(redis.url()).config(BUDGET).start();
+    let sidecar = patient(redis.url(), BUDGET).start();
     await_pressure(&sidecar, |pressure| pressure == 100);
     (redis, sidecar)
 }
@@ -108,7 +108,7 @@ fn with_maxmemory_set_the_sidecar_refuses_nothing() {
     let redis = limited(Flavour::any(), "noeviction");
     grow_to(&redis, 92);
     let budget = "[admission]\nbudget = '1mb'";
-    let sidecar = caching(redis.url()).config(budget).start();
+    let sidecar = patient(redis.url(), budget).start();
     await_pressure(&sidecar, |pressure| pressure == 100);
     sidecar.client().ok("SET order:1 kept");
     eventually("it says so", || sidecar.log().contains("budget is ignored"));

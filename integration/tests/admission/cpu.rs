@@ -2,14 +2,12 @@
 
 use harness::{Flavour, Redis, eventually};
 
-use super::{caching, fill};
+use super::{fill, patient};
 
 #[test]
 fn a_busy_redis_slows_cold_fills_alone_keeps_their_order_and_recovers() {
     let redis = Redis::start(Flavour::any());
-    let sidecar = caching(redis.url())
-        .config("[admission]\ncpu_threshold = '4%'")
-        .start();
+    let sidecar = patient(redis.url(), "[admission]\ncpu_threshold = '4%'").start();
     let (mut app, mut direct) = (sidecar.client(), redis.client());
     let stat = |name| sidecar.info().number(name);
     eventually("fills are slowed further", || {

@@ -24,6 +24,14 @@ fn caching(url: impl AsRef<str>) -> SidecarBuilder {
     nearside().upstream(url).args(["--cache-keys", "cache:*"])
 }
 
+/// With `settings`, and a wait that no claim outlasts. On a starved machine one can outlast the
+/// default, and the fill that follows is then not kept.
+fn patient(url: impl AsRef<str>, settings: &str) -> SidecarBuilder {
+    let rule = "[[rule]]\nkeys = 'cache:*'\ncache = true\nwait = '5m'";
+    let config = format!("{settings}\n{rule}");
+    nearside().upstream(url).config(config)
+}
+
 /// Grows Redis to `percent` of [`LIMIT`], with keys that nobody reads.
 fn grow_to(redis: &Redis, percent: u64) {
     let (mut direct, ballast) = (redis.client(), "b".repeat(16_000));

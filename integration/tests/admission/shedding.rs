@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use harness::{Flavour, Redis, Sidecar, Value, eventually, on_every_flavour};
 
-use super::{await_pressure, caching, fill, grow_to, limited, oom_errors};
+use super::{await_pressure, caching, fill, grow_to, limited, oom_errors, patient};
 use crate::support::{stack, warm};
 
 fn past_the_high_mark(flavour: Flavour) -> (Redis, Sidecar) {
     let redis = limited(flavour, "noeviction");
     grow_to(&redis, 92);
-    let sidecar = caching(redis.url()).start();
+    let sidecar = patient(redis.url(), "").start();
     await_pressure(&sidecar, |pressure| pressure == 100);
     (redis, sidecar)
 }
@@ -19,9 +19,7 @@ fn past_the_high_mark(flavour: Flavour) -> (Redis, Sidecar) {
 #[test]
 fn above_the_soft_mark_cold_and_large_fills_go_first() {
     let redis = limited(Flavour::any(), "noeviction");
-    let sidecar = caching(redis.url())
-        .config("[admission]\nsoft_mark = '30%'")
-        .start();
+    let sidecar = patient(redis.url(), "[admission]\nsoft_mark = '30%'").start();
     let app = &mut sidecar.client();
     assert!(fill(app, &redis, "cache:early", 1, 30_000));
 
@@ -87,7 +85,7 @@ fn a_shed_fill_leaves_no_older_value() {
 #[test]
 fn a_fill_that_began_before_the_high_mark_is_dropped_whole() {
     let redis = limited(Flavour::any(), "noeviction");
-    let rule = "[[rule]]\nkeys = 'cache:*'\ncache = true\nlease = '60s'";
+    let rule = "[[rule]]\nkeys = 'cache:*'\ncache = true\nlease = '60s'\nwait = '60s'";
     let sidecar = caching(redis.url()).config(rule).start();
     let mut app = sidecar.client();
     app.call("HGETALL cache:h");

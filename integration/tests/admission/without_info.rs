@@ -2,7 +2,7 @@
 
 use harness::{Flavour, eventually};
 
-use super::{OOM, caching, fill, limited};
+use super::{OOM, fill, limited, patient};
 
 #[test]
 fn an_oom_error_starts_the_shedding_and_it_ends_by_itself() {
@@ -10,7 +10,7 @@ fn an_oom_error_starts_the_shedding_and_it_ends_by_itself() {
         let redis = limited(Flavour::any(), "noeviction");
         let mut direct = redis.client();
         direct.ok("ACL SETUSER default -info");
-        let sidecar = caching(redis.url()).start();
+        let sidecar = patient(redis.url(), "").start();
         let mut app = sidecar.client();
         assert!(fill(&mut app, &redis, "cache:before", 1, 10));
         eventually("it says so", || sidecar.log().contains("gets no INFO"));
