@@ -56,7 +56,7 @@ impl Node {
             key: Bytes::copy_from_slice(key),
         };
         let mut list = self.deferred.0.lock();
-        let new: Vec<_> = keys.iter().map(deferred).filter(|key| !list.contains(key)).collect();
+        let new: HashSet<_> = keys.iter().map(deferred).filter(|key| !list.contains(key)).collect();
         let fits = list.len() + new.len() <= self.endpoint.limits.deferred_deletes
             && self.health().state() == State::Open;
         if fits {
@@ -136,7 +136,12 @@ impl Node {
                 }
             }
         }
-        *self.deferred.0.lock() = HashSet::default();
+        let mut list = self.deferred.0.lock();
+        // If a link has opened the breaker again meanwhile, more fills have been answered.
+        if self.health().state() == State::Open {
+            return Err(LinkError::BreakerOpen);
+        }
+        *list = HashSet::default();
         METRICS.deferred_deletes.set(0);
         Ok(())
     }

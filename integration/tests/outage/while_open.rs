@@ -4,8 +4,8 @@ use harness::Direction::ToRedis;
 use harness::{Protocol, Value, eventually};
 
 use super::{
-    LONG_TIMEOUT, SHORT_TIMEOUT, assert_refused, await_open, begin_outage, caching, end_outage,
-    miss_and_fill,
+    LONG_TIMEOUT, SHORT_TIMEOUT, assert_refused, await_open, begin_outage, breaker, caching,
+    end_outage, miss_and_fill,
 };
 use crate::promises::relayed::{
     Relayed, admitted, assert_error, await_blocked, call_once_back, new_user,
@@ -139,6 +139,55 @@ fn a_fill_only_if_absent_is_answered_not_set_and_deletes_nothing() {
     assert_eq!(rig.app.call("SETNX cache:key new"), 0);
     end_outage(&rig);
     assert_eq!(rig.direct.call("GET cache:key"), "old");
+}
+
+#[test]
+fn a_value_whose_ttl_came_in_the_outage_is_not_left_without_one() {
+    let rule = "[[rule]]\nkeys = 'cache:*'\ncache = true\nlease = '5m'\nwait = '5m'";
+    let mut rig = Relayed::with(caching(LONG_TIMEOUT).config(rule));
+    miss_and_fill(&mut rig.app, "cache:key", "value");
+    assert_eq!(rig.direct.call("TTL cache:key"), -1);
+    begin_outage(&rig);
+    assert_eq!(rig.app.call("EXPIRE cache:key 60"), 1);
+    end_outage(&rig);
+    assert_eq!(rig.direct.call("EXISTS cache:key"), 0);
+}
+
+#[test]
+fn a_miss_from_the_outage_cannot_undo_a_delete_through_another_sidecar() {
+    let mut rig = Relayed::with(caching(LONG_TIMEOUT));
+    let other = caching(LONG_TIMEOUT).upstream(rig.redis.url()).start();
+    begin_outage(&rig);
+    assert!(rig.app.call("GET cache:key").is_nil());
+    other.client().call("DEL cache:key");
+    end_outage(&rig);
+    rig.app.ok("SET cache:key old EX 60");
+    assert_eq!(rig.direct.call("EXISTS cache:key"), 0);
+}
+
+#[test]
+fn a_fill_answered_while_earlier_keys_are_being_deleted_is_not_forgotten() {
+    let mut rig = Relayed::with(caching(LONG_TIMEOUT));
+    rig.direct.ok("MSET cache:first old cache:second old");
+    begin_outage(&rig);
+    miss_and_fill(&mut rig.app, "cache:first", "new");
+    rig.direct.ok("CLIENT PAUSE 600000 WRITE");
+    rig.relay.heal();
+    await_blocked(&mut rig.direct, 1);
+
+    rig.relay.refuse();
+    eventually("all links but the deleting one are lost", || {
+        let clients = rig.direct.call("CLIENT LIST");
+        let others = clients.text().lines().filter(|c| !c.contains("flags=b"));
+        for id in others.filter_map(|client| client.strip_prefix("id=")?.split(' ').next()) {
+            rig.direct.call(["CLIENT", "KILL", "ID", id]);
+        }
+        breaker(&rig.sidecar).0 == 503
+    });
+    miss_and_fill(&mut rig.app, "cache:second", "new");
+    rig.direct.ok("CLIENT UNPAUSE");
+    end_outage(&rig);
+    assert_eq!(rig.direct.call("EXISTS cache:first cache:second"), 0);
 }
 
 #[test]

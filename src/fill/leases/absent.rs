@@ -67,6 +67,7 @@ impl Absent<'_> {
             }
             reply.extend_from_slice(&probe?.miss(read.protocol));
             if let Some(refill) = leases.table.enter(self.profile.db, slot.key, rule) {
+                refill.ledger(self.now).forgo_marker(true);
                 self.holder.give_miss(&refill, false, None, self.now);
             }
         }
@@ -105,7 +106,7 @@ impl Absent<'_> {
     pub fn write(&self, mut writes: Writes, requests: &[u8]) -> Result<Vec<u8>, Unanswered> {
         let (leases, db) = (self.holder.leases(), self.profile.db);
         let mut only_fills = !writes.is_empty() && writes.overwritten(self.holder, db).is_empty();
-        let mut replaced = Vec::new();
+        let (mut replaced, mut given_ttls) = (Vec::new(), Vec::new());
         RequestScanner::for_each(requests, RequestLimits::NONE, |request, _| {
             let command = lookup(request);
             let (store, mut keys) = (command.store(request), command.keys.of(request));
@@ -113,6 +114,10 @@ impl Absent<'_> {
                 && !matches!(store, Some(Store::StringIfAbsent { .. } | Store::Ttl))
             {
                 replaced.extend(keys.clone().map(Bytes::copy_from_slice));
+            }
+            // The value may have been stored before the outage, and must not stay without its TTL.
+            if store == Some(Store::Ttl) {
+                given_ttls.extend(keys.clone().map(Bytes::copy_from_slice));
             }
             let is_frame = matches!(command.kind, Kind::Multi | Kind::Exec);
             only_fills &=
@@ -125,7 +130,7 @@ impl Absent<'_> {
         }
         let plan = writes.judge(self.holder, db, false);
         plan.settle(std::iter::repeat(None));
-        let keys: Vec<_> = replaced.iter().map(|key| &key[..]).collect();
+        let keys: Vec<_> = replaced.iter().chain(&given_ttls).map(|key| &key[..]).collect();
         match only_fills {
             false => Err(Unanswered::NotFills),
             true if !self.node.defer_deletes(self.user.credentials(), db, &keys) => {
