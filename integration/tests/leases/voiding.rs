@@ -103,6 +103,30 @@ fn a_delete_between_two_commands_of_a_fill_leaves_no_part_of_it() {
 }
 
 #[test]
+fn two_voided_fills_whose_commands_interleave_leave_no_part_of_either() {
+    let mut fleet = Fleet::start(BRIEF_WAIT);
+    let [mut first, mut second] = [(); 2].map(|()| fleet.miss(HERE, "cache:k"));
+    fleet.client(HERE).call("DEL cache:k");
+    first.call("HSET cache:k a 1");
+    second.call("HSET cache:k a 1");
+    for mut filler in [first, second] {
+        filler.call("HSET cache:k b 2");
+        filler.call("EXPIRE cache:k 1000");
+    }
+    fleet.assert_dropped("cache:k");
+}
+
+#[test]
+fn an_eviction_between_two_commands_of_a_fill_leaves_no_part_of_it() {
+    let mut fleet = Fleet::start(ENDLESS);
+    let mut holder = fleet.miss(HERE, "cache:k");
+    holder.call("HSET cache:k a 1");
+    assert_eq!(fleet.direct.call("DEL cache:k"), 1);
+    assert_eq!(holder.call("HSET cache:k b 2"), 1);
+    fleet.assert_dropped("cache:k");
+}
+
+#[test]
 fn a_delete_between_multi_and_exec_voids_the_fill_but_not_the_other_commands() {
     let mut fleet = Fleet::start(ENDLESS);
     let mut holder = fleet.miss(HERE, "cache:k");
@@ -125,6 +149,17 @@ fn a_voided_mset_still_writes_the_keys_that_are_not_cache_keys() {
     holder.ok("MSET cache:k old session:1 kept");
     fleet.assert_dropped("cache:k");
     assert_eq!(fleet.direct.call("GET session:1"), "kept");
+}
+
+#[test]
+fn a_voided_key_in_an_mset_is_stored_and_deleted_in_one_transaction() {
+    let mut fleet = Fleet::start(ENDLESS);
+    let mut holder = fleet.miss(HERE, "cache:k");
+    fleet.client(HERE).call("DEL cache:k");
+    let before = fleet.redis.calls("exec");
+    holder.ok("MSET cache:k old session:1 kept");
+    assert_eq!(fleet.redis.calls("exec"), before + 1);
+    fleet.assert_dropped("cache:k");
 }
 
 #[test]

@@ -35,7 +35,8 @@ pub struct Ledger<L> {
     /// The origin has no such key, and is not asked again before then.
     missing_until: Option<Time>,
     refresh: Option<Refresh>,
-    open: Option<OpenFill>,
+    /// Oldest first, and at most one for each connection.
+    open: Vec<OpenFill>,
 }
 
 #[derive(Debug)]
@@ -64,13 +65,17 @@ struct Refresh {
 struct OpenFill {
     connection: ConnectionId,
     until: Time,
+    /// A later fill has been let through.
+    is_superseded: bool,
     verdict: Verdict,
 }
 
 /// What a write, or a run of them, does to the key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Writing {
-    String,
+    /// Stores a string, or deletes the key and then stores.
+    Whole,
+    /// Adds to a hash or a list.
     Collection,
     OnlyTtl,
 }
@@ -119,7 +124,7 @@ impl<L> Ledger<L> {
     pub fn expire(&mut self, now: Time) -> bool {
         while self.misses.pop_front_if(|miss| now >= miss.until).is_some() {}
         self.doubts.retain(|miss| now < miss.until);
-        self.open.take_if(|open| now >= open.until);
+        self.open.retain(|open| now < open.until);
         self.missing_until.take_if(|until| now >= *until);
         self.forget_if_answered();
         let lapsed = self.lease.take_if(|lease| now >= lease.until);
@@ -131,7 +136,7 @@ impl<L> Ledger<L> {
         self.lease.is_none()
             && self.misses.is_empty()
             && self.doubts.is_empty()
-            && self.open.is_none()
+            && self.open.is_empty()
             && self.missing_until.is_none()
     }
 
@@ -198,7 +203,7 @@ impl<L> Ledger<L> {
 
     /// The fill just judged is shed. So is the rest of it, and the next is not worth waiting for.
     pub fn shed(&mut self) {
-        self.open.iter_mut().for_each(|open| open.verdict.dropped = true);
+        self.drop_open_fills();
         self.lapses = LAPSES_TO_GIVE_UP;
     }
 
@@ -212,7 +217,7 @@ impl<L> Ledger<L> {
             self.unmarked_until = until;
         }
         self.doubts.retain(|doubt| doubt.connection != connection);
-        self.open.take_if(|open| open.connection == connection);
+        self.open.retain(|open| open.connection != connection);
         if let Some(digest) = digest {
             self.refresh = Some(Refresh { connection, digest });
         }
@@ -221,7 +226,7 @@ impl<L> Ledger<L> {
     /// A delete or an overwrite.
     pub fn void(&mut self) {
         self.tainted_until = self.misses.back().map_or(Time::default(), |miss| miss.until);
-        self.open.iter_mut().for_each(|open| open.verdict.dropped = true);
+        self.drop_open_fills();
         (self.generation, self.missing_until) = (None, None);
         self.voids += 1;
     }
@@ -236,7 +241,7 @@ impl<L> Ledger<L> {
     pub fn would_fill(&self, connection: ConnectionId, writing: Writing) -> bool {
         let is_awaited = !self.misses.is_empty()
             || self.doubts.iter().any(|doubt| doubt.connection == connection);
-        self.continues(connection, writing) || (writing != Writing::OnlyTtl && is_awaited)
+        self.continued(connection, writing).is_some() || (writing != Writing::OnlyTtl && is_awaited)
     }
 
     /// Judges a write that is about to be sent. `None` means that it is no fill.
@@ -249,21 +254,30 @@ impl<L> Ledger<L> {
         now: Time,
         lease: Duration,
     ) -> Option<Verdict> {
-        let verdict = match self.open.as_ref().filter(|_| self.continues(connection, writing)) {
-            Some(open) => open.verdict.clone(),
-            None if self.would_fill(connection, writing) => self.answer_miss(connection, now),
+        let verdict = match self.continued(connection, writing) {
+            Some(place) if sets_ttl => self.open.remove(place).verdict,
+            Some(place) => {
+                let open = &mut self.open[place];
+                // Others end on time, or a steady run of updates would count as one fill for ever.
+                if open.verdict.dropped && !open.is_superseded {
+                    open.until = now + lease;
+                }
+                open.verdict.clone()
+            }
+            None if self.would_fill(connection, writing) => {
+                let verdict = self.answer_miss(connection, writing, now);
+                self.open.retain(|open| open.connection != connection);
+                self.open.iter_mut().for_each(|open| open.is_superseded |= !verdict.dropped);
+                if !sets_ttl {
+                    self.keep_open(connection, &verdict, now + lease);
+                }
+                verdict
+            }
             None => return None,
         };
-        let rest = Verdict {
-            shed: false,
-            voids_holder: false,
-            continues: true,
-            replaces: false,
-            overwritable: None,
-            ..verdict.clone()
-        };
-        self.open =
-            (!sets_ttl).then_some(OpenFill { connection, until: now + lease, verdict: rest });
+        if verdict.dropped && writing != Writing::OnlyTtl {
+            self.drop_open_fills();
+        }
         Some(verdict)
     }
 
@@ -272,7 +286,7 @@ impl<L> Ledger<L> {
         if kept {
             self.lapses = 0;
         } else {
-            self.open.iter_mut().for_each(|open| open.verdict.dropped = true);
+            self.drop_open_fills();
         }
         // A dropped fill may have been an older holder's, with the present one's still to come.
         let (holder, _) = self.holder()?;
@@ -281,17 +295,32 @@ impl<L> Ledger<L> {
         (kept || !holder_may_fill).then_some(holder)
     }
 
-    fn continues(&self, connection: ConnectionId, writing: Writing) -> bool {
-        let Some(open) = &self.open else { return false };
-        let has_own_miss = self.misses.iter().any(|miss| miss.connection == connection);
+    /// The place of the open fill that this write is a later part of.
+    fn continued(&self, connection: ConnectionId, writing: Writing) -> Option<usize> {
+        let own = self.open.iter().position(|open| open.connection == connection);
+        let has_own_miss = || self.misses.iter().any(|miss| miss.connection == connection);
         match writing {
-            Writing::String => false,
-            Writing::Collection => open.connection == connection || !has_own_miss,
-            Writing::OnlyTtl => true,
+            Writing::Whole => None,
+            Writing::Collection if has_own_miss() => own,
+            _ => own.or(self.open.len().checked_sub(1)),
         }
     }
 
-    fn answer_miss(&mut self, connection: ConnectionId, now: Time) -> Verdict {
+    fn keep_open(&mut self, connection: ConnectionId, first: &Verdict, until: Time) {
+        if self.open.len() == MAX_MISSES {
+            self.open.remove(0);
+        }
+        let (dropped, generation) = (first.dropped, first.generation.clone());
+        let verdict = Verdict { dropped, generation, continues: true, ..Verdict::default() };
+        self.open.push(OpenFill { connection, until, is_superseded: false, verdict });
+    }
+
+    /// The key is deleted, and their earlier parts with it.
+    fn drop_open_fills(&mut self) {
+        self.open.iter_mut().for_each(|open| open.verdict.dropped = true);
+    }
+
+    fn answer_miss(&mut self, connection: ConnectionId, writing: Writing, now: Time) -> Verdict {
         let own = self.misses.iter().position(|miss| miss.connection == connection);
         let is_doubted =
             own.is_none() && self.doubts.iter().any(|doubt| doubt.connection == connection);
@@ -304,8 +333,11 @@ impl<L> Ledger<L> {
         if own.is_none() {
             self.doubts.push(miss);
         }
+        // Taken for the refill, an update of one field would be all that is left of a live value.
+        let may_truncate =
+            own.is_none() && writing == Writing::Collection && self.refresh.is_some();
         let verdict = Verdict {
-            dropped: now < self.tainted_until.max(self.unmarked_until),
+            dropped: may_truncate || now < self.tainted_until.max(self.unmarked_until),
             shed: (self.tainted_until..self.unmarked_until).contains(&now),
             generation: self.generation.clone(),
             replaces: self.refresh.is_some(),
@@ -345,7 +377,7 @@ mod tests {
 
     /// `None` for a plain write.
     fn is_kept(ledger: &mut Ledger<()>, connection: ConnectionId) -> Option<bool> {
-        ledger.fill(connection, Writing::String, true, NOW, LEASE).map(|verdict| !verdict.dropped)
+        ledger.fill(connection, Writing::Whole, true, NOW, LEASE).map(|verdict| !verdict.dropped)
     }
 
     #[test]
@@ -405,6 +437,36 @@ mod tests {
         assert!(ledger.fill(2, Writing::Collection, false, NOW, LEASE).unwrap().dropped);
         assert!(ledger.fill(2, Writing::OnlyTtl, true, NOW, LEASE).unwrap().dropped);
         assert_eq!(ledger.fill(2, Writing::Collection, false, NOW, LEASE), None);
+    }
+
+    fn keeps_part(ledger: &mut Ledger<()>, connection: ConnectionId, now: Time) -> Option<bool> {
+        ledger.expire(now);
+        let verdict = ledger.fill(connection, Writing::Collection, false, now, LEASE);
+        verdict.map(|verdict| !verdict.dropped)
+    }
+
+    #[test]
+    fn steady_updates_after_a_fill_stop_counting_as_parts_of_it() {
+        let mut ledger = missed_by(&[1]);
+        let after = |seconds| keeps_part(&mut ledger, 1, NOW + Duration::from_secs(seconds));
+        assert_eq!([0, 3, 6].map(after), [Some(true), Some(true), None]);
+    }
+
+    #[test]
+    fn a_slow_dropped_fill_is_dropped_to_its_end() {
+        let mut ledger = missed_by(&[1]);
+        ledger.void();
+        let after = |seconds| keeps_part(&mut ledger, 1, NOW + Duration::from_secs(seconds));
+        assert_eq!([0, 4, 8, 12].map(after), [Some(false); 4]);
+    }
+
+    #[test]
+    fn only_the_connection_with_the_early_miss_replaces_a_live_hash() {
+        for (connection, kept) in [(1, true), (2, false)] {
+            let mut ledger = missed_by(&[]);
+            ledger.give_miss(1, MEMORY_ENDS, Some(String::new()));
+            assert_eq!(keeps_part(&mut ledger, connection, NOW), Some(kept));
+        }
     }
 
     #[test]

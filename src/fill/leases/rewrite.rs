@@ -76,14 +76,17 @@ impl Rewrite {
             }
             true
         });
+        // What is sent may be deleted again, and nobody must read it in between.
+        let needs_transaction = rewrite.plan.checks
+            && (rewrite.plan.fills.iter().zip(&was_sent)).any(|(fill, sent)| {
+                *sent && (fill.verdict.dropped || fill.verdict.generation.is_some())
+            });
         was_sent
             .into_iter()
             .enumerate()
             .filter(|(_, sent)| *sent)
             .for_each(|(fill, _)| rewrite.follow_up(fill));
-        if rewrite.framing == Framing::None
-            && rewrite.ops.iter().any(|op| matches!(op, Op::Check(_)))
-        {
+        if rewrite.framing == Framing::None && needs_transaction {
             rewrite.framing = Framing::OwnTransaction;
         }
         if rewrite.framing != Framing::None {
@@ -134,6 +137,10 @@ impl Rewrite {
             // Two clients' fills of one list would otherwise add up.
             _ if fill.adds_to_a_value() && (verdict.replaces || (is_list && self.plan.checks)) => {
                 self.push(Op::Prepare(place), delete)
+            }
+            // An eviction, or a fill dropped in another sidecar, deletes the key and not its marker.
+            (_, Some(_)) if verdict.continues && written.store.is_some() && self.plan.checks => {
+                self.push(Op::Prepare(place), scripts::void_if_gone(&written.key))
             }
             (Some(digest), Some(generation))
                 if written.value_if_absent.is_some() && self.plan.checks =>

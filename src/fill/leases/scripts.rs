@@ -32,9 +32,11 @@ static VERIFY: LazyLock<Script> = LazyLock::new(|| {
 });
 /// The generation of a key that its origin does not have.
 pub const NOT_FOUND: &str = "404";
-// These two run inside a client's transaction, where a missing script could not be loaded.
+// These run inside a client's transaction, where a missing script could not be loaded.
 const CHECK: &[u8] = include_bytes!("check.lua");
 const MAKE_ROOM: &[u8] = include_bytes!("make_room.lua");
+const VOID_IF_GONE: &[u8] =
+    b"if redis.pcall('PTTL', KEYS[1]) == -2 then redis.call('DEL', KEYS[2]) end return 1";
 
 pub struct ClaimTerms {
     /// Zero to leave the lock alone.
@@ -125,6 +127,11 @@ pub fn make_room(key: &[u8], generation: &str, digest: &str) -> Bytes {
         generation.as_bytes(),
         digest.as_bytes(),
     ])
+}
+
+/// Goes ahead of a fill's later part, and fails its check if the earlier parts are gone.
+pub fn void_if_gone(key: &[u8]) -> Bytes {
+    write::encoded(&[b"EVAL", VOID_IF_GONE, b"2", key, &Marker.of(key)])
 }
 
 /// A checked fill of a key that does not exist, to learn whether a user has the rights for one.

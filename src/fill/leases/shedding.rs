@@ -13,6 +13,7 @@ use crate::{
     admission::{Admission, Charge, footprint},
     cache::KeyHash,
     clock::{AtomicTime, Time},
+    command::Store,
 };
 
 const OVERFLOW_PLACES: usize = 1 << 14;
@@ -47,7 +48,7 @@ impl Overflow {
 
     /// Whether the write may answer such a miss.
     pub fn may_be_fill(&self, written: &Written, now: Time) -> bool {
-        matches!(written.writing(), Some(Writing::String | Writing::Collection))
+        matches!(written.writing(), Some(Writing::Whole | Writing::Collection))
             && now < self.place(&written.key).missed_until.get()
     }
 }
@@ -106,7 +107,7 @@ impl Plan {
     pub(super) fn admit_unrecorded(&mut self, written: Written, db: u32, now: Time) {
         let leases = Arc::clone(&self.leases);
         let shed_until = &leases.overflow.place(&written.key).shed_until;
-        let is_part = written.writing() == Some(Writing::Collection);
+        let is_part = written.store.is_some_and(Store::is_partial);
         let shed = (is_part && now < shed_until.get())
             || !leases.admission.wants(&written.key, written.bytes, now)
             || !self.charge.add(written.bytes, now);

@@ -62,8 +62,8 @@ impl Written {
     pub fn writing(&self) -> Option<Writing> {
         match self.store {
             _ if self.changed => None,
-            Some(Store::String { .. } | Store::StringIfAbsent { .. }) => Some(Writing::String),
-            Some(_) => Some(Writing::Collection),
+            Some(store) if store.is_partial() && !self.cleared => Some(Writing::Collection),
+            Some(_) => Some(Writing::Whole),
             None => (!self.cleared).then_some(Writing::OnlyTtl),
         }
     }
