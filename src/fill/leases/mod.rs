@@ -12,6 +12,7 @@ mod claim;
 mod confined;
 mod holder;
 mod ledger;
+mod lookout;
 mod names;
 mod origin;
 mod read_through;

@@ -188,7 +188,7 @@ impl Reading {
 
     /// Turns Redis's reply into the client's: the same, a miss given early, or a value waited for.
     pub async fn resolve(mut self: Box<Self>, mut reply: Bytes) -> Bytes {
-        let (mut watch, mut has_reread) = (None, false);
+        let (mut watch, mut lookout, mut has_reread) = (None, None, false);
         loop {
             if Frame(&reply).is_error() {
                 return reply;
@@ -224,6 +224,24 @@ impl Reading {
             if self.is_released() || lost.clone().all(is_hopeless) {
                 return self.give(reply, claims, &missing);
             }
+            if let ([Key { refill: Some(refill), .. }], None) = (&self.keys[..], &lookout) {
+                let refill = Arc::clone(refill);
+                lookout = refill.post.take();
+                if lookout.is_none() {
+                    let Some(turn) = self.wait_for(refill.post.stand_by(), self.deadline).await
+                    else {
+                        return self.give(reply, claims, &missing);
+                    };
+                    lookout = turn;
+                }
+                if lookout.is_none() {
+                    if let Some(reply) = self.read.cached(self.user.link()) {
+                        return reply;
+                    }
+                    reply = self.reread(self.user.link().l1.position() + 1).await;
+                    continue;
+                }
+            }
             // Only a watch set before the read and the claim is sure to see what they did not.
             if let Some(watch) = watch.take() {
                 if !self.wait(watch, lease_ends).await {
@@ -250,6 +268,7 @@ impl Reading {
                 && let Some(refill) = self.holder.leases.table.find(self.read.db(), &key.name)
             {
                 refill.ledger(Time::now()).value_found();
+                refill.post.announce_value();
             }
             missing
         };
@@ -353,15 +372,21 @@ impl Reading {
 
     /// Tells whether something has changed. Otherwise the wait is over.
     async fn wait(&mut self, mut watch: Watch, lease_ends: Time) -> bool {
-        let rule = &self.keys[0].rule;
-        rule.metrics.waits.increment(u64::from(!std::mem::replace(&mut self.has_waited, true)));
-        let lease_left = lease_ends.since(Time::now()).min(rule.settings.lease);
+        let lease_left = lease_ends.since(Time::now()).min(self.keys[0].rule.settings.lease);
         let until = self.deadline.min(Instant::now() + lease_left + Duration::from_millis(1));
+        let changed = self.wait_for(poll_fn(|cx| watch.poll_change(cx)), until).await;
+        changed.is_some() || !(self.is_followed() || self.has_timed_out())
+    }
+
+    /// `None` if `until` or another command comes first.
+    async fn wait_for<T>(&mut self, event: impl Future<Output = T>, until: Instant) -> Option<T> {
+        let is_first = !std::mem::replace(&mut self.has_waited, true);
+        self.keys[0].rule.metrics.waits.increment(is_first.into());
         tokio::select! {
             biased;
-            () = self.holder.followed() => false,
-            () = poll_fn(|cx| watch.poll_change(cx)) => true,
-            () = sleep_until(until) => until < self.deadline,
+            () = self.holder.followed() => None,
+            outcome = event => Some(outcome),
+            () = sleep_until(until) => None,
         }
     }
 

@@ -63,12 +63,13 @@ impl OwnedRead {
         })
     }
 
-    /// For a read of one key.
+    /// From L1, unless it is read key by key.
     pub fn cached(&self, link: &Link) -> Option<Bytes> {
         let now = Time::now();
         let look_up =
             |read: &Read<'_>| link.l1.get(&read.slots().next()?.1, now, |body, _| body.to_bytes());
-        self.with(look_up)?.filter(|_| link.is_trusted(now))
+        let is_possible = self.reading != Reading::PerKey && link.is_trusted(now);
+        is_possible.then(|| self.with(look_up))??
     }
 
     /// The reply in the client's protocol, as of `after` on the link or later. A crowd that wakes

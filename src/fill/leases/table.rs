@@ -19,6 +19,7 @@ use super::{
     CacheRule,
     claim::Attempt,
     ledger::{ConnectionId, Ledger},
+    lookout::Post,
     origin::Flight,
     scripts,
 };
@@ -47,6 +48,7 @@ pub struct Refill {
     /// Held while Redis is asked, so that a crowd asks once. Keeps the last answer.
     pub attempt: tokio::sync::Mutex<Option<Attempt>>,
     pub attempts: AtomicU64,
+    pub post: Post,
     /// Likewise for loads from an origin.
     pub flight: tokio::sync::Mutex<Option<Flight>>,
     pub flights_begun: AtomicU64,
@@ -126,6 +128,7 @@ impl Refill {
             flight,
             flights_begun,
             flights_ended,
+            post: Post::default(),
             is_cacheable: false.into(),
         })
     }
