@@ -112,7 +112,7 @@ impl Services {
     pub async fn tidy(&self) {
         let leases = async {
             if let Some(leases) = &self.leases {
-                leases.tidy(self.node.health()).await;
+                leases.tidy(&self.node).await;
             }
         };
         let expiry = async {

@@ -64,6 +64,10 @@ impl Peers {
         Barrier { waits }
     }
 
+    pub fn links(&self) -> Vec<Arc<Link>> {
+        self.links.read().clone()
+    }
+
     /// The key is being written while Redis cannot be reached.
     pub fn void_reserves(&self, key: KeyHash) {
         self.links.read().iter().for_each(|link| link.reserve.void(key));

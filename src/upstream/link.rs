@@ -44,7 +44,7 @@ pub struct Link {
     /// For the warning that this user's reads cannot be kept.
     pub rights_log: Throttle,
     /// By the position of a rule with an origin.
-    readable_rules: Mutex<HashMap<usize, bool>>,
+    readable_rules: Mutex<HashMap<usize, Option<bool>>>,
     pub(super) may_mark: Mutex<Option<bool>>,
     pub(super) purpose: Purpose,
     pub(super) endpoint: Arc<Endpoint>,
@@ -202,10 +202,10 @@ impl Link {
 
     /// Whether its user may read every key of the rule, if that is known.
     pub fn may_read_rule(&self, position: usize) -> Option<bool> {
-        self.readable_rules.lock().get(&position).copied()
+        self.readable_rules.lock().get(&position).copied()?
     }
 
-    pub fn set_may_read_rule(&self, position: usize, may_read: bool) {
+    pub fn set_may_read_rule(&self, position: usize, may_read: Option<bool>) {
         self.readable_rules.lock().insert(position, may_read);
     }
 

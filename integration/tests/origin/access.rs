@@ -104,6 +104,27 @@ fn rights_that_were_taken_away_do_not_come_back_in_an_outage() {
 }
 
 #[test]
+fn an_outage_does_not_widen_a_key_pattern() {
+    for keys in ["~item:?", "~item:[^s]*"] {
+        let mut rig = Rig::start("");
+        let mut stranger = user(&mut rig, "stranger", &format!("{keys} +@all"));
+        assert_eq!(stranger.call("GET item:1"), "v1");
+        assert_error(stranger.call("GET item:secret"), "NOPERM");
+        rig.begin_outage();
+        assert_gets_nothing(&mut stranger, "item:secret");
+    }
+}
+
+#[test]
+fn a_user_who_may_not_read_all_under_the_rules_prefix_gets_misses_in_an_outage() {
+    let mut rig = Rig::start("keys = 'item:{id}:page'");
+    let mut app = user(&mut rig, "app", "~item:*:page +@all");
+    assert_eq!(app.call("GET item:1:page"), "v1");
+    rig.begin_outage();
+    assert!(app.call("GET item:2:page").is_nil());
+}
+
+#[test]
 fn values_are_stored_even_if_the_upstream_url_lacks_the_password() {
     let redis = Redis::builder(Flavour::any()).password("secret").start();
     let origin = Server::start();

@@ -101,6 +101,26 @@ fn a_404_is_a_remembered_nil_until_a_delete() {
 }
 
 #[test]
+fn a_write_after_a_404_is_kept() {
+    let mut rig = Rig::start("origin.not_found_ttl = '10m'");
+    rig.origin.answer(404, "");
+    assert_miss(&mut rig.app, "item:1");
+    rig.app.ok("SET item:1 own");
+    assert_eq!(rig.app.call("GET item:1"), "own");
+}
+
+#[test]
+fn calls_that_never_get_a_turn_do_not_keep_the_breaker_closed() {
+    let mut rig = Rig::start("origin.timeout = '200ms'; origin.concurrency = 1");
+    rig.origin.hold();
+    for round in 0..6 {
+        rig.app
+            .pipeline((0..30).map(|n| format!("GET item:{round}-{n}")));
+    }
+    assert_eq!(rig.count("origin_breaker_opens"), 1);
+}
+
+#[test]
 fn a_delete_through_another_sidecar_ends_a_remembered_404() {
     let mut rig = Rig::start("origin.not_found_ttl = '10m'");
     rig.origin.answer(404, "");

@@ -3,6 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
+use harness::Direction::{FromRedis, ToRedis};
 use harness::{Client, Protocol, Sidecar, eventually};
 
 use super::{
@@ -253,6 +254,20 @@ fn shedding() -> Rig {
 }
 
 #[test]
+fn a_shed_value_does_not_reach_a_read_that_follows_a_delete() {
+    let mut rig = shedding();
+    let other = rig.another_sidecar();
+    rig.origin.hold();
+    rig.app.send("GET item:1");
+    rig.origin.await_calls(1);
+    other.client().call("DEL item:1");
+    let mut later = readers(&rig.sidecar, 1, "GET item:1");
+    assert_waiting(&mut later);
+    rig.origin.release();
+    assert_all_get(&mut later, "v2");
+}
+
+#[test]
 fn a_value_that_admission_sheds_still_reaches_its_readers() {
     let mut rig = shedding();
     rig.origin.hold();
@@ -279,4 +294,27 @@ fn standalone_mode_reads_through_too() {
     assert!((480..=600).contains(&client.call("TTL item:1").int()));
     assert_eq!(client.call("DEL item:1"), 1);
     assert_eq!(client.call("GET item:1"), "v2");
+}
+
+#[test]
+fn a_delete_just_after_the_value_is_stored_is_not_undone() {
+    let mut rig = Rig::start("");
+    assert_eq!(rig.app.call("GET item:before"), "v1");
+    rig.origin.hold();
+    rig.app.send("GET item:1");
+    rig.origin.await_calls(2);
+    // Only the sidecar's own connections hear late from Redis.
+    for link in rig.relay.links() {
+        if link.has_seen(ToRedis, "EVALSHA") {
+            link.hold(FromRedis);
+        }
+    }
+    rig.origin.release();
+    assert_eq!(rig.stored("item:1"), "v1");
+    let mut writer = rig.sidecar.client();
+    assert_eq!(writer.call("DEL item:1"), 1);
+    writer.send("GET item:1");
+    thread::sleep(A_MOMENT);
+    rig.relay.heal();
+    assert_eq!(writer.reply(), "v2");
 }

@@ -26,6 +26,13 @@ fn reads_go_straight_to_the_origin_and_share_a_call() {
 }
 
 #[test]
+fn a_sidecar_that_has_only_written_so_far_reads_through_too() {
+    let mut rig = Rig::start("");
+    rig.begin_outage();
+    assert_eq!(rig.app.call("GET item:1"), "v1");
+}
+
+#[test]
 fn a_call_under_way_when_redis_goes_still_answers() {
     let mut rig = Rig::start("");
     rig.origin.hold();

@@ -91,6 +91,17 @@ fn listed_keys_are_loaded_at_start_up_once_for_the_fleet() {
 }
 
 #[test]
+fn a_listed_key_is_loaded_once_an_origin_that_starts_late_answers() {
+    let mut rig = Rig::start("");
+    rig.origin.answer(503, "");
+    rig.fields = "origin.warm = ['item:1']".into();
+    let _warming = rig.another_sidecar();
+    rig.origin.await_calls(1);
+    rig.origin.answer(200, "late");
+    assert_eq!(rig.stored("item:1"), "late");
+}
+
+#[test]
 fn standalone_mode_warms_and_refreshes_too() {
     let origin = Server::start();
     let fields = "origin.ttl = '4s'; origin.warm = ['item:1']";

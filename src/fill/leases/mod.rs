@@ -47,7 +47,7 @@ use crate::{
     config::{Address, Settings},
     control::{Pool, RedLock},
     telemetry::Throttle,
-    upstream::Health,
+    upstream::Node,
 };
 
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
@@ -122,7 +122,7 @@ impl Leases {
     }
 
     /// Runs for as long as the sidecar does.
-    pub async fn tidy(self: &Arc<Self>, health: &Health) {
+    pub async fn tidy(self: &Arc<Self>, node: &Node) {
         let sweep = async {
             loop {
                 tokio::time::sleep(SWEEP_EVERY).await;
@@ -132,7 +132,7 @@ impl Leases {
                 }
             }
         };
-        tokio::join!(sweep, self.keep_fresh(health));
+        tokio::join!(sweep, self.keep_fresh(node));
     }
 
     /// Gives up every lock that this sidecar holds, so that others need not wait them out.

@@ -42,7 +42,7 @@ impl ReadThrough {
             let rule = leases.rule_for(key).filter(|rule| rule.origin.is_some())?;
             leases.admission.note_read(key);
             leases.note_reads(read.tag.db(), key, 1);
-            learn_reading_rights(user.link(), read.tag.db(), key, rule);
+            rule.learn_reading_rights(user.link());
             Some((place, Bytes::copy_from_slice(key), Arc::clone(rule)))
         };
         let keys: Vec<_> = places.iter().filter_map(with_origin).collect();
@@ -86,7 +86,7 @@ impl ReadThrough {
             return stale;
         }
         let found = loads.finish().await;
-        if found.iter().all(|found| *found == Found::Nothing) {
+        if found.iter().all(|found| matches!(found, Found::Nothing | Found::Absent)) {
             return reply;
         }
         // This also brings what was stored into L1.
@@ -127,7 +127,7 @@ impl Loads {
         Self { holder: Arc::clone(holder), loads: keys.map(load).collect() }
     }
 
-    /// A key left missing counts as a miss given to the client, whose app may then fill it.
+    /// A key that the origin failed to give counts as a miss given to the client, whose app may then fill it.
     pub async fn finish(self) -> Vec<Found> {
         let mut all = Vec::with_capacity(self.loads.len());
         for (refill, load) in self.loads {
@@ -153,23 +153,4 @@ impl Loads {
         out.extend_from_slice(&reply[written..]);
         out.into()
     }
-}
-
-/// Finds out, while Redis can still be asked, whether the user may read every key of the rule.
-/// Only then is it given the origin's values during an outage.
-fn learn_reading_rights(link: &Arc<Link>, db: u32, key: &[u8], rule: &CacheRule) {
-    let Some(origin) = rule.origin.as_ref().filter(|_| link.may_read_rule(rule.position).is_none())
-    else {
-        return;
-    };
-    let Ok(mut sender) = link.sender(db) else { return };
-    let (asker, position) = (Arc::clone(link), rule.position);
-    let encode = |out: &mut Vec<u8>| write::command(out, &[b"GET", &origin.unlikely_key(key)]);
-    link.set_may_read_rule(position, false);
-    sender.send_group(1, encode, move |replies| {
-        asker.set_may_read_rule(
-            position,
-            matches!(replies.as_deref(), Ok([reply]) if Frame(reply).is_null()),
-        );
-    });
 }

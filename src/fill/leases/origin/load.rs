@@ -26,6 +26,7 @@ use crate::{
         names::Companion,
         reread::Watch,
         rewrite::TTL_SPREAD,
+        scripts,
         table::Handle,
     },
     resp::{Frame, write},
@@ -42,7 +43,9 @@ pub enum Found {
     /// Someone has stored it, so the reader reads again.
     InRedis,
     Value(Bytes),
-    /// A 404, or a failure.
+    /// The origin has no such key.
+    Absent,
+    /// The origin failed, or the wait for it ended.
     Nothing,
 }
 
@@ -50,8 +53,19 @@ pub enum Found {
 pub struct Flight {
     number: u64,
     found: Found,
-    /// A delete came while it ran, so it may be too old for a reader who came after it began.
-    voided: bool,
+    reach: Reach,
+    /// The ledger's count of deletes when it began.
+    voids: u64,
+}
+
+/// What a load is good for, to a reader who came after it began and so perhaps after a delete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Reach {
+    /// No delete through another sidecar can have come in between.
+    AsFound,
+    /// Redis has it, unless it has been deleted since.
+    Stored,
+    None,
 }
 
 impl Leases {
@@ -75,42 +89,43 @@ impl Leases {
             let Ok(mut last) = timeout(patience, refill.flight.lock()).await else {
                 return Found::Nothing;
             };
-            let serves = |flight: &&Flight| {
-                flight.number > began_before || (flight.number > ended_before && !flight.voided)
-            };
-            if let Some(flight) = last.as_ref().filter(serves) {
-                return flight.found.clone();
+            let voids = refill.ledger(Time::now()).voids();
+            match last.as_ref().filter(|flight| flight.number > ended_before) {
+                Some(flight) if flight.number > began_before => return flight.found.clone(),
+                Some(flight) if flight.voids != voids => {}
+                Some(Flight { reach: Reach::AsFound, found, .. }) => return found.clone(),
+                Some(Flight { reach: Reach::Stored, .. }) => return Found::InRedis,
+                _ => {}
             }
             let number = refill.flights_begun.fetch_add(1, SeqCst) + 1;
-            let (found, voided) = match link {
+            let (found, reach) = match link {
                 Some(link) => {
                     leases.load_under_lease(origin, &refill, &link, Instant::now() + patience).await
                 }
                 None => load_alone(origin, &refill).await,
             };
-            *last = Some(Flight { number, found: found.clone(), voided });
+            *last = Some(Flight { number, found: found.clone(), reach, voids });
             refill.flights_ended.store(number, SeqCst);
             found
         })
     }
 
-    /// What was found, and whether a delete came meanwhile.
     async fn load_under_lease(
         self: &Arc<Self>,
         origin: &OriginRule,
         refill: &Handle,
         link: &Arc<Link>,
         deadline: Instant,
-    ) -> (Found, bool) {
+    ) -> (Found, Reach) {
         let mut watch: Option<Watch> = None;
         loop {
             if refill.ledger(Time::now()).is_known_missing() {
-                return (Found::Nothing, false);
+                return (Found::Absent, Reach::AsFound);
             }
             let claim = Arc::clone(self).claim(refill.clone(), SIDECAR, Purpose::Fill);
             let lease_ends = match tokio::join!(claim, self.learn_rights(link)).0 {
-                Claim::Present => return (Found::InRedis, false),
-                Claim::NotFound => return (Found::Nothing, false),
+                Claim::Present => return (Found::InRedis, Reach::Stored),
+                Claim::NotFound => return (Found::Absent, Reach::AsFound),
                 Claim::Won(grant) => {
                     return self.call_and_store(origin, refill, grant, Some(link)).await;
                 }
@@ -125,7 +140,7 @@ impl Leases {
             }
             if Instant::now() >= deadline {
                 refill.rule.metrics.wait_timeouts.increment(1);
-                return (Found::Nothing, false);
+                return (Found::Nothing, Reach::AsFound);
             }
             watch = Some(Watch::set(link, [refill].into_iter()));
             link.caught_up().await;
@@ -139,7 +154,7 @@ impl Leases {
         refill: &Handle,
         grant: Grant,
         link: Option<&Arc<Link>>,
-    ) -> (Found, bool) {
+    ) -> (Found, Reach) {
         let (rule, key) = (&refill.rule, &refill.key);
         rule.metrics.leases_won.increment(1);
         let is_cacheable = rule.register(key).await;
@@ -147,22 +162,22 @@ impl Leases {
             let ledger = refill.ledger(Time::now());
             (ledger.voids(), ledger.generation().cloned(), ledger.forgoes_marker())
         };
-        let Some(value) = origin.call(key).await else { return (Found::Nothing, false) };
-        let found = value.clone().map_or(Found::Nothing, Found::Value);
+        let Some(value) = origin.call(key).await else { return (Found::Nothing, Reach::AsFound) };
+        let found = value.clone().map_or(Found::Absent, Found::Value);
         let copies = 1 + u64::from(rule.settings.stale.is_some());
         let bytes = copies * footprint(key.len() + value.as_ref().map_or(0, Bytes::len), 2);
         self.admission.await_sample_for(bytes).await;
         if refill.ledger(Time::now()).voids() != voids {
             rule.metrics.voided_fills.increment(1);
-            return (found, true);
+            return (found, Reach::None);
         }
         let (mut charge, now) = (self.admission.charge(), Time::now());
         if has_no_room || !self.admission.wants(key, bytes, now) || !charge.add(bytes, now) {
             rule.metrics.shed_fills.increment(1);
-            return (found, false);
+            return (found, self.reach_unstored(refill, generation.as_deref()).await);
         }
         if !is_cacheable {
-            return (found, false);
+            return (found, self.reach_unstored(refill, generation.as_deref()).await);
         }
         let ttl = match value {
             Some(_) => origin.settings.ttl_of(key).mul_f64(1.0 - fastrand::f64() * TTL_SPREAD),
@@ -180,7 +195,26 @@ impl Leases {
             None => {}
         }
 
-        (found, kept == Some(false))
+        let reach = match kept {
+            Some(true) if value.is_some() => Reach::Stored,
+            Some(true) => Reach::AsFound,
+            Some(false) => Reach::None,
+            None => self.reach_unstored(refill, generation.as_deref()).await,
+        };
+        (found, reach)
+    }
+
+    /// For a value that no store has checked against the marker.
+    async fn reach_unstored(&self, refill: &Handle, generation: Option<&str>) -> Reach {
+        let stands = match generation {
+            Some(generation) => self
+                .upstream
+                .run(&scripts::verify(refill.db, &refill.key, generation, false))
+                .await
+                .unwrap_or(false),
+            None => self.is_alone,
+        };
+        if stands { Reach::AsFound } else { Reach::None }
     }
 
     /// Whether it was kept, unless Redis would not say.
@@ -250,13 +284,16 @@ fn millis(ttl: Duration) -> u64 {
 }
 
 /// While Redis is out of reach nothing is stored, but a 404 is remembered here.
-async fn load_alone(origin: &OriginRule, refill: &Handle) -> (Found, bool) {
+async fn load_alone(origin: &OriginRule, refill: &Handle) -> (Found, Reach) {
     if refill.ledger(Time::now()).is_known_missing() {
-        return (Found::Nothing, false);
+        return (Found::Absent, Reach::AsFound);
     }
     let answer = origin.call(&refill.key).await;
     if answer == Some(None) {
         refill.ledger(Time::now()).remember_missing(Time::now() + origin.settings.not_found_ttl);
     }
-    (answer.flatten().map_or(Found::Nothing, Found::Value), false)
+    (
+        answer.map_or(Found::Nothing, |value| value.map_or(Found::Absent, Found::Value)),
+        Reach::AsFound,
+    )
 }

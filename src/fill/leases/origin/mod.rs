@@ -6,6 +6,7 @@
 mod load;
 mod popularity;
 mod refresh;
+mod rights;
 
 use std::time::Duration;
 
@@ -19,7 +20,7 @@ use crate::{
     breaker::{Breaker, State},
     clock::Time,
     config::{OriginSettings, Rule},
-    origin::{Loaded, Origin, SetupError},
+    origin::{Failure, Loaded, Origin, SetupError},
     telemetry::{self, Throttle},
 };
 
@@ -31,8 +32,8 @@ pub const LEASE_MARGIN: Duration = Duration::from_secs(1);
 pub struct OriginRule {
     name: String,
     pub settings: OriginSettings,
-    /// How many leading bytes all of the rule's keys share.
-    prefix_len: usize,
+    /// What all of the rule's keys start with.
+    prefix: Vec<u8>,
     client: Origin,
     health: Mutex<Health>,
     popularity: Popularity,
@@ -57,7 +58,7 @@ impl OriginRule {
         Ok(Self {
             name: rule.name.clone(),
             settings: settings.clone(),
-            prefix_len: rule.keys.prefix().len(),
+            prefix: rule.keys.prefix().to_vec(),
             client: Origin::new(settings)?,
             health: Mutex::default(),
             popularity: Popularity::new(settings.refresh_top),
@@ -77,21 +78,20 @@ impl OriginRule {
         (self.settings.ttl_of(key) / 3).min(self.settings.timeout * 2 + Duration::from_secs(5))
     }
 
-    /// A key of the rule's shape that only a user who may read all of them may read.
-    pub fn unlikely_key(&self, like: &[u8]) -> Bytes {
-        let blank =
-            |(at, &byte): (usize, &u8)| if at < self.prefix_len || byte == b':' { byte } else { 1 };
-        like.iter().enumerate().map(blank).collect()
-    }
-
     /// `None` if the origin failed, or its breaker is open.
     async fn call(&self, key: &[u8]) -> Option<Option<Bytes>> {
         if !self.admits(Time::now()) {
             return None;
         }
-        self.calls.increment(1);
         let loaded = self.client.load(key).await;
-        self.note(matches!(&loaded, Loaded::Failed(failure) if failure.is_outage()), Time::now());
+        // A call that never got its turn says nothing about the origin.
+        if loaded != Loaded::Failed(Failure::Busy) {
+            self.calls.increment(1);
+            self.note(
+                matches!(&loaded, Loaded::Failed(failure) if failure.is_outage()),
+                Time::now(),
+            );
+        }
         match loaded {
             Loaded::Value(value) => Some(Some(value)),
             Loaded::NotFound => Some(None),

@@ -10,6 +10,7 @@ use crate::{cache::KeyHash, clock::Time};
 
 const HALF_LIFE: Duration = Duration::from_secs(60);
 const MIN_CAPACITY: usize = 1024;
+const MAX_KEY: usize = 1024;
 /// A key read once is not popular, whatever its rank.
 const MIN_READS: u64 = 2;
 
@@ -36,7 +37,7 @@ impl Popularity {
     }
 
     pub fn note(&self, db: u32, key: &[u8], reads: u64) {
-        if self.top == 0 {
+        if self.top == 0 || key.len() > MAX_KEY {
             return;
         }
         let keys = &mut self.state.lock().keys;

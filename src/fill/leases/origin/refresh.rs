@@ -7,15 +7,16 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 use tokio::{task::JoinSet, time::sleep};
 
-use super::{OriginRule, load::SIDECAR};
+use super::{Found, OriginRule, load::SIDECAR};
 use crate::{
     clock::Time,
     fill::leases::{CacheRule, Claim, Leases, claim::Purpose},
     resp::RequestScanner,
-    upstream::Health,
+    upstream::Node,
 };
 
 const ROUND: Duration = Duration::from_millis(100);
+const WARM_AGAIN_AFTER: Duration = Duration::from_secs(2);
 /// A key is looked at this many times in the stretch before it expires.
 const LOOKS_IN_LEAD: u32 = 3;
 
@@ -41,7 +42,7 @@ impl Leases {
     }
 
     /// Runs for as long as the sidecar does.
-    pub(in crate::fill::leases) async fn keep_fresh(self: &Arc<Self>, health: &Health) {
+    pub(in crate::fill::leases) async fn keep_fresh(self: &Arc<Self>, node: &Node) {
         let origins: Vec<_> = self
             .rules
             .iter()
@@ -52,14 +53,22 @@ impl Leases {
             origin.settings.warm.iter().map(|key| (0, Bytes::from(key.clone()))).collect()
         };
         let mut cold: Vec<Vec<_>> = origins.iter().map(warm).collect();
-        let mut loads: Vec<_> = origins.iter().map(|_| JoinSet::new()).collect();
+        let mut loads: Vec<_> = origins.iter().map(|_| JoinSet::<Vec<_>>::new()).collect();
         while !origins.is_empty() {
             sleep(ROUND).await;
-            if !health.is_closed() || self.upstream.is_down() {
+            if !node.health().is_closed() {
+                continue;
+            }
+            for link in node.peers().links() {
+                origins.iter().for_each(|(rule, _)| rule.learn_reading_rights(&link));
+            }
+            if self.upstream.is_down() {
                 continue;
             }
             for (((rule, origin), cold), loads) in origins.iter().zip(&mut cold).zip(&mut loads) {
-                while loads.try_join_next().is_some() {}
+                while let Some(failed) = loads.try_join_next() {
+                    cold.extend(failed.unwrap_or_default());
+                }
                 let now = Time::now();
                 let due = origin.popularity.take_due(now, |key| origin.lead(key) / LOOKS_IN_LEAD);
                 // Half of the origin's calls stay free for readers.
@@ -84,13 +93,15 @@ impl Leases {
         }
     }
 
+    /// Gives back, after a pause, the warm keys that the origin failed to give.
     async fn load_ahead(
         self: Arc<Self>,
         rule: Arc<CacheRule>,
         keys: Vec<(u32, Bytes)>,
         purpose: Purpose,
-    ) {
-        let Some(origin) = &rule.origin else { return };
+    ) -> Vec<(u32, Bytes)> {
+        let mut failed = Vec::new();
+        let Some(origin) = &rule.origin else { return failed };
         for (db, key) in keys.into_iter().filter(|(_, key)| origin.client.accepts(key)) {
             let Some(refill) = self.table.enter(db, &key, &rule) else { continue };
             // A popular key that is gone was deleted or shed, and is left to its next reader.
@@ -99,8 +110,15 @@ impl Leases {
                 && (purpose == Purpose::Fill || grant.refreshes.is_some())
             {
                 origin.refreshes.increment(1);
-                self.call_and_store(origin, &refill, grant, None).await;
+                let (found, _) = self.call_and_store(origin, &refill, grant, None).await;
+                failed.extend(
+                    (found == Found::Nothing && purpose == Purpose::Fill).then_some((db, key)),
+                );
             }
         }
+        if !failed.is_empty() {
+            sleep(WARM_AGAIN_AFTER).await;
+        }
+        failed
     }
 }
