@@ -7,8 +7,8 @@ run:
 # Run Kafka, OpenSearch, Redis and two sidecars on real places, move a place, and check the searches.
 example:
 	@scripts/setup.sh servers places opensearch
-	cargo build --features kafka --bin nearside --example places
-	cargo run --features kafka --example places -- $(or $(CARGO_TARGET_DIR),target)/debug/nearside
+	cargo build --bin nearside --example places
+	cargo run --example places -- $(or $(CARGO_TARGET_DIR),target)/debug/nearside
 
 # Install what is missing, lint, and run every test. ARGS go to `cargo test`.
 test: lint
@@ -26,5 +26,5 @@ setup:
 # Compare the sidecar with Redis, twemproxy and a floor server. ARGS go to the benchmark.
 bench:
 	@scripts/setup.sh bench clients
-	cargo build --release --features kafka
-	cargo run --release -p bench --features kafka -- --sidecar target/release/nearside $(ARGS)
+	cargo build --release
+	cargo run --release -p bench -- --sidecar target/release/nearside $(ARGS)

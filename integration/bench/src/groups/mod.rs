@@ -2,7 +2,6 @@
 
 mod commands;
 mod connections;
-#[cfg(feature = "kafka")]
 mod events;
 mod geo;
 mod keys;
@@ -27,7 +26,6 @@ pub const ALL: &[Group] = &[
     geo::GROUP,
     stampede::GROUP,
     overload::GROUP,
-    #[cfg(feature = "kafka")]
     events::GROUP,
     network::GROUP,
     memory::GROUP,
