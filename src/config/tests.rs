@@ -87,12 +87,14 @@ fn flags_variables_and_the_file_can_say_the_same() {
 fn each_limit_reaches_its_own_field() {
     let text = format!(
         "{UPSTREAM}[limits]\nargument_size = '2b'\nunread_pipeline = '3b'\nqueued_requests = 4\n\
-         pinned_links = 5\nsubscriber_output = '6b'\ntimeout = '7s'"
+         pinned_links = 5\nsubscriber_output = '6b'\ntimeout = '7s'\n\
+         unread_replies = '8b'\ndeferred_deletes = 9"
     );
     let limits = read("", &[("NEARSIDE_LIMITS_CLIENTS", "1")], &text).unwrap().limits;
     assert_eq!(
         format!("{limits:?}"),
-        "Limits { clients: 1, argument_size: 2, unread_pipeline: 3, queued_requests: 4, \
+        "Limits { clients: 1, argument_size: 2, unread_pipeline: 3, unread_replies: 8, \
+         deferred_deletes: 9, queued_requests: 4, \
          pinned_links: 5, subscriber_output: 6, timeout: 7s }"
     );
 }

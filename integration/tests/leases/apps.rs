@@ -50,9 +50,11 @@ fn redis_py_recomputes_once_for_each_expiry() {
     assert_stampedes_only_without_sidecars(App::RedisPy, "");
 }
 
+/// Its pool lends the holder's connection to other threads, which by default does not wait.
 #[test]
-fn redis_py_recomputes_once_without_early_refresh() {
-    assert_stampedes_only_without_sidecars(App::RedisPy, WAITING_ALONE);
+fn redis_py_recomputes_once_without_early_refresh_if_its_reads_keep_waiting() {
+    let fields = format!("{WAITING_ALONE}; keep_waiting = true");
+    assert_stampedes_only_without_sidecars(App::RedisPy, &fields);
 }
 
 #[test]

@@ -238,9 +238,17 @@ fn a_full_redis_does_not_keep_the_value_from_its_readers() {
     let mut crowd = readers(&rig.sidecar, 5, "GET item:1");
     assert_waiting(&mut crowd);
     rig.origin.release();
-    assert_all_get(&mut crowd, "v1");
+    assert_two_calls_at_most_serve(&rig, &mut crowd);
     rig.assert_not_stored("item:1");
-    assert_eq!(rig.origin.count(), 1);
+}
+
+/// With no marker to show a delete, readers who came during a call share the next one.
+fn assert_two_calls_at_most_serve(rig: &Rig, crowd: &mut [harness::Client]) {
+    for reader in crowd {
+        let value = reader.reply();
+        assert!(value == "v1" || value == "v2", "{value:?}");
+    }
+    assert!(rig.origin.count() <= 2);
 }
 
 fn shedding() -> Rig {
@@ -274,10 +282,9 @@ fn a_value_that_admission_sheds_still_reaches_its_readers() {
     let mut crowd = readers(&rig.sidecar, 5, "GET item:1");
     assert_waiting(&mut crowd);
     rig.origin.release();
-    assert_all_get(&mut crowd, "v1");
+    assert_two_calls_at_most_serve(&rig, &mut crowd);
     thread::sleep(A_MOMENT);
     rig.assert_not_stored("item:1");
-    assert_eq!(rig.origin.count(), 1);
 }
 
 #[test]

@@ -28,6 +28,13 @@ fn reads_go_straight_to_the_origin_and_share_a_call() {
 #[test]
 fn a_sidecar_that_has_only_written_so_far_reads_through_too() {
     let mut rig = Rig::start("");
+    harness::eventually("the user's rights are tried", || {
+        rig.direct
+            .info("commandstats")
+            .get("cmdstat_mget")
+            .is_some()
+    });
+    rig.app.call("PING");
     rig.begin_outage();
     assert_eq!(rig.app.call("GET item:1"), "v1");
 }
