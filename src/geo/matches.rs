@@ -1,5 +1,6 @@
 //! The members that a search has found: filtering, ranking and printing them.
 
+use std::hint::black_box;
 use std::ops::Range;
 
 use smallvec::SmallVec;
@@ -107,6 +108,10 @@ impl<'a> Matches<'a> {
             _ => {}
         }
         let runs = &self.runs[..];
+        // In a loop this short, the waits for memory overlap. Among the arithmetic below they would not.
+        let touch =
+            |sum, found: &Match| sum ^ runs[found.run as usize].tile.touch(found.at as usize);
+        black_box(self.found.iter().fold(0, touch));
         if query.order.is_some() || query.with.distance {
             for found in self.found.iter_mut() {
                 let position = runs[found.run as usize].tile.position(found.at as usize);

@@ -130,6 +130,13 @@ impl Tile {
         Cell::of_bits(self.score(at) as i64 as u64).centre()
     }
 
+    /// Reads a byte at each end of the member's text, to have its cache lines on their way.
+    #[inline]
+    pub fn touch(&self, at: usize) -> u8 {
+        let text = self.members[at].text();
+        self.text[text.start] ^ self.text[text.end - 1]
+    }
+
     pub fn name(&self, at: usize) -> &[u8] {
         self.members[at].name(&self.text)
     }
