@@ -209,6 +209,10 @@ impl<L> Ledger<L> {
 
     /// `digest` is that of the live value, for an early miss.
     pub fn give_miss(&mut self, connection: ConnectionId, until: Time, digest: Option<String>) {
+        // A pool may send the new round's fill on a connection that the last round left in doubt.
+        if self.misses.is_empty() {
+            self.doubts.clear();
+        }
         if self.misses.len() == MAX_MISSES {
             self.misses.pop_front();
         }
@@ -418,6 +422,14 @@ mod tests {
             ledger.give_miss(2, Time::NEVER, None);
             assert_eq!(is_kept(&mut ledger, 2), Some(true));
         }
+    }
+
+    #[test]
+    fn a_pool_may_send_the_next_fill_on_the_last_holders_connection() {
+        let mut ledger = missed_by(&[1]);
+        assert_eq!(is_kept(&mut ledger, 2), Some(true));
+        ledger.give_miss(3, MEMORY_ENDS, None);
+        assert_eq!(is_kept(&mut ledger, 1), Some(true));
     }
 
     #[test]
