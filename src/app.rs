@@ -13,7 +13,7 @@ use tokio::{
 use crate::{
     admin,
     config::{Address, Limits, Settings},
-    dispatch::Services,
+    dispatch::Dispatcher,
     fill::leases,
     frontend::Listener,
 };
@@ -72,10 +72,14 @@ async fn serve(settings: &Settings) -> Result<(), StartError> {
     let listeners = settings.listen.iter().map(bind).collect::<Result<Vec<_>, _>>()?;
     let addresses: Vec<_> = listeners.iter().map(|listener| listener.address.to_string()).collect();
 
-    let services = Services::start(settings)?;
+    let dispatcher = Dispatcher::start(settings)?;
+    let services = dispatcher.services();
     #[cfg(feature = "kafka")]
-    let consumers =
-        crate::invalidate::Consumers::start(settings, &services.control, services.leases.as_ref())?;
+    let consumers = crate::invalidate::Consumers::start(
+        settings,
+        &services.topology.home().control,
+        services.leases.as_ref(),
+    )?;
     #[cfg(not(feature = "kafka"))]
     if !settings.events.is_empty() {
         return Err(StartError::NoKafka);
@@ -87,12 +91,12 @@ async fn serve(settings: &Settings) -> Result<(), StartError> {
             .await
             .map_err(|error| StartError::Listen(address.to_string(), error))?;
         admin_address = listener.local_addr()?.to_string();
-        let serving = admin::serve(listener, Arc::clone(&services));
+        let serving = admin::serve(listener, Arc::clone(&dispatcher));
         tasks.spawn(async { drop(serving.await) });
     }
     let room = Arc::new(Semaphore::new(client_limit(settings)?));
     for listener in listeners {
-        tasks.spawn(listener.serve(Arc::clone(&services), Arc::clone(&room)));
+        tasks.spawn(listener.serve(Arc::clone(&dispatcher), Arc::clone(&room)));
     }
     if let Address::Standalone { size } = settings.upstream.address {
         tracing::warn!(bytes = size, "standalone: there is no Redis, and nothing is saved");
@@ -107,7 +111,7 @@ async fn serve(settings: &Settings) -> Result<(), StartError> {
         env!("CARGO_PKG_VERSION"),
     );
     tokio::select! {
-        () = services.tidy() => {}
+        () = dispatcher.tidy() => {}
         _ = interrupt.recv() => {}
         _ = terminate.recv() => {}
     }

@@ -5,13 +5,15 @@
 //! | Modules | Job |
 //! |---|---|
 //! | [`app`] | Builds the parts and owns their tasks. |
-//! | [`frontend`], [`admin`] | Client connections; HTTP for operators. |
+//! | [`frontend`], [`admin`], [`doctor`] | Client connections; HTTP for operators; the check-up. |
 //! | [`dispatch`] | Decides what a request needs, then does it. |
-//! | [`invalidate`] | Deletes in Redis what events name. |
+//! | [`invalidate`], [`insight`] | Deletes in Redis what events name; samples of the traffic. |
 //! | [`fill`] | The miss path: loads, tiles, leases and origins. |
 //! | [`feed`], [`events`] | The change feed for geo sets; change events from Kafka. |
-//! | [`upstream`], [`control`], [`origin`] | Links to Redis; the pool for locks and INFO; HTTP calls. |
-//! | [`standalone`], [`socket`] | A server inside the process; streams of any kind. |
+//! | [`topology`] | Which servers there are, and which has each key. |
+//! | [`control`], [`origin`] | The pool for locks and INFO; HTTP calls. |
+//! | [`upstream`] | Links to one Redis server. |
+//! | [`standalone`], [`socket`], [`tls`] | A server inside the process; streams of any kind; certificates. |
 //! | [`command`], [`cache`], [`geo`], [`admission`], [`breaker`] | The command table; L1; GEO arithmetic; state machines for overload. |
 //! | [`resp`], [`config`], [`telemetry`], [`clock`] | The protocol; settings; metrics and logs; time. |
 
@@ -28,15 +30,19 @@ pub mod command;
 pub mod config;
 pub mod control;
 pub mod dispatch;
+pub mod doctor;
 pub mod events;
 pub mod feed;
 pub mod fill;
 pub mod frontend;
 pub mod geo;
+pub mod insight;
 pub mod invalidate;
 pub mod origin;
 pub mod resp;
 pub mod socket;
 pub mod standalone;
 pub mod telemetry;
+pub mod tls;
+pub mod topology;
 pub mod upstream;

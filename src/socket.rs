@@ -30,6 +30,10 @@ impl Socket {
         Self(Box::new(stream))
     }
 
+    pub fn boxed(stream: Box<dyn Stream>) -> Self {
+        Self(stream)
+    }
+
     pub fn tcp(stream: tokio::net::TcpStream) -> io::Result<Self> {
         stream.set_nodelay(true)?;
         Ok(Self::new(stream))

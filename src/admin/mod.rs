@@ -9,14 +9,14 @@ use axum::{
 };
 use tokio::net::TcpListener;
 
-use crate::{breaker::State, dispatch::Services, telemetry};
+use crate::{breaker::State, dispatch::Dispatcher, telemetry};
 
 const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-pub async fn serve(listener: TcpListener, services: Arc<Services>) -> io::Result<()> {
+pub async fn serve(listener: TcpListener, dispatcher: Arc<Dispatcher>) -> io::Result<()> {
     let metrics = async || ([(CONTENT_TYPE, PROMETHEUS_TEXT)], telemetry::prometheus());
     let breaker = async move || {
-        let state = services.node.health().state();
+        let state = dispatcher.services().topology.home().node.health().state();
         let status =
             if state == State::Open { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK };
         (status, format!("{state}\n"))

@@ -1,6 +1,6 @@
 //! What Redis can bear. The state machines here are handed the time and open no sockets.
 //!
-//! [`Admission`] holds them for the whole sidecar. The sampler feeds it, and it is asked before
+//! [`Admission`] holds them for one node. The sampler feeds it, and it is asked before
 //! anything optional takes Redis's memory or CPU: a fill, a lease, a tracked name, a renewal.
 
 mod cpu;
@@ -19,21 +19,24 @@ use std::{
 use cpu::Governor;
 use memory::Memory;
 pub use memory::Sample;
+use metrics::Gauge;
 use parking_lot::Mutex;
 use scripts::Scripts;
 use sketch::{Sketch, Subject};
 use tokio::sync::Notify;
 
-use crate::{clock::Time, config::AdmissionSettings, telemetry::declare_metrics};
+use crate::{
+    clock::Time,
+    config::AdmissionSettings,
+    telemetry::{declare_metrics, node_gauge},
+};
 
 declare_metrics! {
     pub static METRICS: Metrics {
         counter memory_samples "Times that Redis was asked for its memory and CPU.",
         counter slowed_fills "Fills that were held back to spare CPU.",
         counter refused_writes "Writes answered OOM because Redis is past admission.budget.",
-        gauge memory_pressure "0 while no fill is shed, up to 100 when all are.",
-        gauge cpu_step "0 while nothing is slowed, up to 4.",
-    }
+        }
 }
 
 /// Just short of full pressure, the smallest value must have been read this often to be stored.
@@ -55,9 +58,11 @@ pub fn footprint(bytes: usize, arguments: usize) -> u64 {
 pub struct Admission {
     pub scripts: Scripts,
     state: Mutex<State>,
-    /// Whether there are cache keys or a budget. Otherwise memory is not watched.
-    guards_memory: bool,
+
+    guards_memory: AtomicBool,
     has_budget: bool,
+    memory_pressure: Gauge,
+    cpu_step: Gauge,
     past_budget: AtomicBool,
     sample_wanted: Notify,
     sampled: Notify,
@@ -86,7 +91,7 @@ impl State {
 }
 
 impl Admission {
-    pub fn new(settings: AdmissionSettings, has_cache_keys: bool) -> Arc<Self> {
+    pub fn new(settings: AdmissionSettings, node: u16) -> Arc<Self> {
         LazyLock::force(&METRICS);
         let has_budget = settings.budget.is_some();
         let state = State {
@@ -98,12 +103,26 @@ impl Admission {
         Arc::new(Self {
             scripts: Scripts::default(),
             state: Mutex::new(state),
-            guards_memory: has_cache_keys || has_budget,
+            guards_memory: has_budget.into(),
+            memory_pressure: node_gauge(
+                "memory_pressure",
+                "0 while no fill is shed, up to 100 when all are.",
+                node,
+            ),
+            cpu_step: node_gauge("cpu_step", "0 while nothing is slowed, up to 4.", node),
             has_budget,
             past_budget: false.into(),
             sample_wanted: Notify::new(),
             sampled: Notify::new(),
         })
+    }
+
+    /// Memory is watched only where there are cache keys, or a budget.
+    pub fn set_has_cache_keys(&self, has_cache_keys: bool) {
+        let guards = has_cache_keys || self.has_budget;
+        if !self.guards_memory.swap(guards, Relaxed) && guards {
+            self.sample_wanted.notify_one();
+        }
     }
 
     /// L1 could not answer a read of this cache key.
@@ -154,7 +173,7 @@ impl Admission {
 
     /// Whether Redis may be asked to track one more name. Under pressure only hot ones are.
     pub fn may_track(&self, name: &[u8], now: Time) -> bool {
-        if !self.guards_memory {
+        if !self.guards_memory() {
             return true;
         }
         let (mut state, bytes) = (self.state.lock(), footprint(name.len(), 3));
@@ -214,13 +233,13 @@ impl Admission {
 /// The sampler's side.
 impl Admission {
     pub fn guards_memory(&self) -> bool {
-        self.guards_memory
+        self.guards_memory.load(Relaxed)
     }
 
     /// `None` if nothing depends on samples for now.
     pub fn sample_every(&self, now: Time) -> Option<Duration> {
         let state = self.state.lock();
-        match self.guards_memory {
+        match self.guards_memory() {
             true => Some(state.memory.sample_every(now)),
             false => (now < state.background_until || state.governor.step() > 0)
                 .then_some(Duration::from_secs(1)),
@@ -249,15 +268,15 @@ impl Admission {
     pub fn observe_cpu(&self, load: f64) {
         let governor = &mut self.state.lock().governor;
         governor.observe(load);
-        METRICS.cpu_step.set(governor.step());
+        self.cpu_step.set(governor.step());
     }
 
     fn update(&self, now: Time, change: impl FnOnce(&mut Memory)) {
         let mut state = self.state.lock();
         change(&mut state.memory);
         self.past_budget.store(state.memory.is_past_budget(), Relaxed);
-        if self.guards_memory {
-            METRICS.memory_pressure.set((state.memory.pressure(now) * 100.0).floor());
+        if self.guards_memory() {
+            self.memory_pressure.set((state.memory.pressure(now) * 100.0).floor());
         }
         drop(state);
         self.sampled.notify_waiters();

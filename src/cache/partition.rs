@@ -92,15 +92,15 @@ impl Partition {
         self.store.get(slot, now, read)
     }
 
-    /// [`Self::get`] for a batch of slots, faster. It stops at the first miss, or when `read` says so.
+    /// [`Self::get`] for a batch of slots, each in its own partition, faster. It stops at the first
+    /// miss, or when `read` says so.
     #[inline]
     pub fn get_run(
-        &self,
-        slots: &[Slot<'_>],
+        wanted: &[(&Self, Slot<'_>)],
         now: Time,
         read: impl FnMut(Body<'_>) -> bool,
     ) -> usize {
-        self.store.get_run(slots, now, read)
+        Store::get_run(wanted, now, read)
     }
 
     /// How far the link has been read. Every invalidation up to there has been applied.

@@ -6,7 +6,9 @@ use dashmap::{DashMap, Entry as Place};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::{Body, Budget, KeyHash, METRICS, Occupant, Slot, entry::Entry, slot::Prehashed};
+use super::{
+    Body, Budget, KeyHash, METRICS, Occupant, Partition, Slot, entry::Entry, slot::Prehashed,
+};
 use crate::clock::Time;
 
 /// Enough that growing one shard of a full L1 takes well under a millisecond.
@@ -87,40 +89,39 @@ impl Store {
         entry.get(slot, now).map(|(body, expires)| read(body, expires))
     }
 
-    /// Lends `read` the replies for `slots` in order, until one is missing or it says to stop.
+    /// Lends `read` the `wanted` replies in order, until one is missing or it says to stop.
     /// Gives how many it was lent.
     ///
     /// A look-up waits for memory three times over. Each stage is done for all slots before the
     /// next, and all locking first, so that the processor overlaps those waits.
     #[inline]
     pub fn get_run(
-        &self,
-        slots: &[Slot<'_>],
+        wanted: &[(&Partition, Slot<'_>)],
         now: Time,
         mut read: impl FnMut(Body<'_>) -> bool,
     ) -> usize {
-        let shard_of = |slot: &Slot<'_>| {
-            &self.entries.shards()[self.entries.determine_shard(slot.hash.0 as usize)]
-        };
         // Holding several cannot deadlock: a writer holds only one, and never bars readers by waiting.
         let mut shards = SmallVec::<[_; BATCH]>::new();
-        shards.extend(slots.iter().map(|slot| shard_of(slot).read()));
+        shards.extend(wanted.iter().map(|(l1, slot)| {
+            let entries = &l1.store.entries;
+            entries.shards()[entries.determine_shard(slot.hash.0 as usize)].read()
+        }));
         let mut entries = [None; BATCH];
-        for ((entry, slot), shard) in entries.iter_mut().zip(slots).zip(&shards) {
+        for ((entry, (_, slot)), shard) in entries.iter_mut().zip(wanted).zip(&shards) {
             *entry = shard
                 .get(slot.hash.0, |(hash, _)| *hash == slot.hash)
                 .map(|(_, entry)| entry.get());
         }
         black_box(
-            entries[..slots.len()].iter().flatten().fold(0, |sum, entry| sum ^ entry.touch()),
+            entries[..wanted.len()].iter().flatten().fold(0, |sum, entry| sum ^ entry.touch()),
         );
-        for (lent, (entry, slot)) in entries.iter().zip(slots).enumerate() {
+        for (lent, (entry, (_, slot))) in entries.iter().zip(wanted).enumerate() {
             match entry.and_then(|entry| entry.get(slot, now)) {
                 Some((body, _)) if read(body) => {}
                 found => return lent + usize::from(found.is_some()),
             }
         }
-        slots.len()
+        wanted.len()
     }
 
     pub fn is_resting(&self, hash: KeyHash) -> bool {

@@ -9,8 +9,9 @@ use std::{env, fmt, thread};
 use super::file::File;
 use super::section::{Overrides, Section};
 use super::{
-    Address, AdmissionSettings, Cli, ConfigError, EventsSettings, GeoSettings, Invalid, L1Settings,
-    Limits, ListenAddr, Rule, Rules, Upstream, listen, values,
+    Address, AdmissionSettings, Cli, ClusterSettings, ConfigError, EventsSettings, GeoSettings,
+    Invalid, L1Settings, Limits, ListenAddr, ProcessSettings, Rule, Rules, StatusSettings,
+    Upstream, listen, values,
 };
 
 const MOST_DEFAULT_THREADS: usize = 4;
@@ -27,6 +28,9 @@ pub struct Settings {
     pub geo: GeoSettings,
     pub consistency: Consistency,
     pub threads: usize,
+    pub process: ProcessSettings,
+    pub status: StatusSettings,
+    pub cluster: ClusterSettings,
     pub limits: Limits,
     pub admission: AdmissionSettings,
     pub rules: Rules,
@@ -62,6 +66,9 @@ impl Settings {
         let admin = top.get("admin", listen::admin)?;
         let consistency = top.get("consistency", Consistency::from_str)?;
         let threads = top.get("threads", threads)?;
+        let process = ProcessSettings::read(&mut top)?;
+        let status = StatusSettings::read(top.table("status")?)?;
+        let cluster = ClusterSettings::read(top.table("cluster")?)?;
         let l1 = L1Settings::read(top.table("l1")?)?;
         let geo = GeoSettings::read(top.table("geo")?)?;
         let limits = Limits::read(top.table("limits")?)?;
@@ -111,6 +118,9 @@ impl Settings {
             geo,
             consistency: consistency.unwrap_or_default(),
             threads: threads.unwrap_or_else(default_threads),
+            process,
+            status,
+            cluster,
             limits,
             admission,
             rules,

@@ -1,26 +1,25 @@
 //! Connections to one server for the sidecar's own commands.
 
 use std::{
+    io,
     sync::{
-        Arc, LazyLock,
+        Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
 };
 
-use bb8_redis::{RedisConnectionManager, bb8};
+use bb8_redis::bb8;
 use parking_lot::Mutex;
 use redis::{
-    ConnectionAddr, FromRedisValue, IntoConnectionInfo, RedisConnectionInfo, RedisError,
-    ScriptInvocation, aio::MultiplexedConnection, io::tcp::TcpSettings,
+    FromRedisValue, RedisConnectionInfo, RedisError, ScriptInvocation, aio::MultiplexedConnection,
 };
-use tokio::sync::Notify;
+use tokio::{
+    sync::{Notify, oneshot},
+    time::timeout,
+};
 
-use crate::{
-    clock::Time,
-    config::{Address, Upstream},
-    standalone::Standalone,
-};
+use crate::{clock::Time, config::Credentials, upstream::Dialer};
 
 /// A client's read may be waiting on the answer.
 const TIMEOUT: Duration = Duration::from_secs(1);
@@ -47,16 +46,12 @@ struct Outage {
     began: Notify,
 }
 
-/// bb8-redis cannot tell a broken connection without a PING for each use, and bb8 lets callers wait
-/// out their timeout when a server refuses to connect. This adds both.
+/// The stock manager dials by itself, and cannot tell a broken connection without a PING for each
+/// use. bb8 also lets callers wait out their timeout when a server refuses to connect.
 struct Manager {
-    server: Server,
+    dialer: Arc<Dialer>,
+    login: RedisConnectionInfo,
     outage: Arc<Outage>,
-}
-
-enum Server {
-    Redis(RedisConnectionManager),
-    Standalone(Standalone),
 }
 
 #[derive(Clone)]
@@ -65,20 +60,32 @@ struct Connection {
     broken: Arc<AtomicBool>,
 }
 
+impl Manager {
+    async fn open(&self) -> Result<MultiplexedConnection, RedisError> {
+        let (stream, login) = (self.dialer.dial().await?, self.login.clone());
+        let (opened, connection) = oneshot::channel();
+        // The driver borrows the login, so one task owns both. It ends with the connection.
+        tokio::spawn(async move {
+            match timeout(TIMEOUT, MultiplexedConnection::new(&login, stream)).await {
+                Ok(Ok((redis, driver))) => {
+                    drop(opened.send(Ok(redis)));
+                    driver.await;
+                }
+                Ok(Err(error)) => drop(opened.send(Err(error))),
+                Err(_) => {}
+            }
+        });
+        connection.await.map_err(|_| io::Error::from(io::ErrorKind::TimedOut))?
+    }
+}
+
 impl bb8::ManageConnection for Manager {
     type Connection = Connection;
     type Error = RedisError;
 
     async fn connect(&self) -> Result<Connection, RedisError> {
-        let connected = match &self.server {
-            Server::Redis(manager) => manager.connect().await,
-            Server::Standalone(server) => {
-                static NO_LOGIN: LazyLock<RedisConnectionInfo> = LazyLock::new(Default::default);
-                let connected = MultiplexedConnection::new(&NO_LOGIN, server.pipe()).await;
-                // Its task ends with the connection.
-                connected.map(|(connection, driver)| (tokio::spawn(driver), connection).1)
-            }
-        };
+        let timed_out = |_| Err(io::Error::from(io::ErrorKind::TimedOut).into());
+        let connected = timeout(TIMEOUT, self.open()).await.unwrap_or_else(timed_out);
         let mut redis = connected.inspect_err(|error| self.outage.begin(&error.into()))?;
         redis.set_response_timeout(TIMEOUT);
         Ok(Connection { redis, broken: Arc::default() })
@@ -86,7 +93,7 @@ impl bb8::ManageConnection for Manager {
 
     async fn is_valid(&self, connection: &mut Connection) -> Result<(), RedisError> {
         match self.has_broken(connection) {
-            true => Err(std::io::Error::from(std::io::ErrorKind::BrokenPipe).into()),
+            true => Err(io::Error::from(io::ErrorKind::BrokenPipe).into()),
             false => Ok(()),
         }
     }
@@ -123,34 +130,15 @@ impl From<&RedisError> for ControlError {
 
 impl Pool {
     /// Connects when first used.
-    pub fn new(server: &Upstream) -> Result<Arc<Self>, RedisError> {
-        let address = match &server.address {
-            Address::Tcp { host, port } => ConnectionAddr::Tcp(host.clone(), *port),
-            Address::Unix(path) => ConnectionAddr::Unix(path.clone()),
-            Address::Standalone { .. } => {
-                return Err(std::io::Error::other("it has no address").into());
-            }
-        };
+    pub fn new(dialer: Arc<Dialer>, credentials: Option<&Credentials>) -> Arc<Self> {
         let mut login = RedisConnectionInfo::default().set_skip_set_lib_name();
-        if let Some(credentials) = &server.credentials {
+        if let Some(credentials) = credentials {
             login = login
                 .set_username(String::from_utf8_lossy(&credentials.user))
                 .set_password(String::from_utf8_lossy(&credentials.password));
         }
-        let info = address
-            .into_connection_info()?
-            .set_redis_settings(login)
-            .set_tcp_settings(TcpSettings::default().set_nodelay(true));
-        Ok(Self::of(Server::Redis(RedisConnectionManager::new(info)?)))
-    }
-
-    pub fn standalone(server: Standalone) -> Arc<Self> {
-        Self::of(Server::Standalone(server))
-    }
-
-    fn of(server: Server) -> Arc<Self> {
         let outage = Arc::<Outage>::default();
-        let manager = Manager { server, outage: Arc::clone(&outage) };
+        let manager = Manager { dialer, login, outage: Arc::clone(&outage) };
         // One connection carries any number of calls at once, and keeps them in order.
         let pool = bb8::Pool::builder()
             .max_size(1)

@@ -8,13 +8,12 @@ use std::sync::{
 use bytes::Bytes;
 
 use super::{
-    Services,
     client::{Change, Client},
     session::{Outcome, Task},
 };
 use crate::{
     resp::{Frame, Protocol, Request, Shape, downgrade, write},
-    upstream::{LinkError, User},
+    upstream::{LinkError, Node, User},
 };
 
 /// What a client that Redis does not let in gets.
@@ -24,10 +23,9 @@ pub enum Stranger {
     IsClosedWith(Bytes),
 }
 
-pub fn admit(services: &Arc<Services>, stranger: Stranger) -> Task {
-    let services = Arc::clone(services);
+pub fn admit(node: &Arc<Node>, stranger: Stranger) -> Task {
+    let node = Arc::clone(node);
     Box::pin(async move {
-        let node = &services.node;
         let admitted = node.gate.admits_anonymous().await;
         if matches!(admitted, Ok(false)) {
             node.note_refusal(&None);
@@ -50,16 +48,16 @@ pub fn admit(services: &Arc<Services>, stranger: Stranger) -> Task {
 
 /// AUTH or HELLO. With `repeats`, an accepted request is then sent on the client's pinned link.
 pub fn log_in(
-    services: &Arc<Services>,
+    node: &Arc<Node>,
     client: &Client,
     request: &Request<'_>,
     change: Box<Change>,
     repeats: bool,
 ) -> Task {
-    let (services, request) = (Arc::clone(services), Bytes::copy_from_slice(request.raw()));
+    let (node, request) = (Arc::clone(node), Bytes::copy_from_slice(request.raw()));
     let (user, protocol) = (client.user.clone(), client.profile.protocol);
     Box::pin(async move {
-        let (node, held) = (&services.node, user.as_ref().and_then(|user| user.credentials()));
+        let held = user.as_ref().and_then(|user| user.credentials());
         let verdict = match change.credentials {
             Some(_) => node.gate.ask_new(&request).await,
             None => node.gate.ask_as(held, protocol, &request).await,

@@ -97,7 +97,7 @@ impl Session {
 
     /// A write that is not refused is counted, so that a burst of them brings the next sample forward.
     fn refusal_of(&self, request: &Request<'_>) -> Option<&'static str> {
-        let admission = &self.services.admission;
+        let admission = self.node.admission();
         let refusal = match lookup(request).growth(request) {
             Growth::None => None,
             Growth::Possible => Some(OOM),

@@ -1,6 +1,6 @@
 //! Who a client is and how it has set its connection up, and the requests that change that.
 
-use std::sync::Arc;
+use std::{net::SocketAddr, sync::Arc};
 
 use bytes::Bytes;
 
@@ -11,8 +11,18 @@ use crate::{
     upstream::{Label, Node, Profile, User},
 };
 
+/// How a client came in.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Arrival {
+    /// The address that it connected to, unless that is a Unix socket.
+    pub local: Option<SocketAddr>,
+    /// It came from another host.
+    pub is_remote: bool,
+}
+
 #[derive(Default)]
 pub struct Client {
+    pub arrival: Arrival,
     /// Set once Redis has let this connection in.
     pub user: Option<Arc<User>>,
     pub profile: Profile,

@@ -161,6 +161,10 @@ impl Conversation {
         self.kept || self.taken_over || lasting || in_multi || watching
     }
 
+    pub fn is_in_transaction(&self) -> bool {
+        self.watching || self.may_be_in_multi()
+    }
+
     fn may_be_in_multi(&self) -> bool {
         self.in_multi || self.awaited_multis > 0
     }

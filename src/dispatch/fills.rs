@@ -6,7 +6,7 @@ use bytes::Bytes;
 use tokio::sync::oneshot;
 
 use super::{
-    METRICS, Services,
+    METRICS,
     forward::{hold_for_invalidations, void_written},
     input::Incoming,
     pipeline::{Finish, Pipeline, Step},
@@ -17,7 +17,7 @@ use crate::{
     command::{Kind, Store, lookup},
     fill::leases::{Holder, Leases, Rewrite, Writes},
     resp::{Request, RequestLimits, RequestScanner},
-    upstream::{LinkError, Profile, Refusal, Replies, User},
+    upstream::{LinkError, Node, Profile, Refusal, Replies, User},
 };
 
 /// The cache keys that `requests` write.
@@ -134,14 +134,14 @@ pub fn send(
 
 /// A fill too large for the shared link goes over a pinned one.
 pub fn send_large(
-    services: &Arc<Services>,
+    node: &Arc<Node>,
     holder: &Arc<Holder>,
     user: &Arc<User>,
     profile: &Profile,
     writes: Writes,
     request: &[u8],
 ) -> Task {
-    let (services, holder, user) = (Arc::clone(services), Arc::clone(holder), Arc::clone(user));
+    let (node, holder, user) = (Arc::clone(node), Arc::clone(holder), Arc::clone(user));
     let (profile, request) = (profile.clone(), Bytes::copy_from_slice(request));
     Box::pin(async move {
         let mut link = match user.pin(&profile).await {
@@ -152,7 +152,7 @@ pub fn send_large(
         let rewrite = Rewrite::new(plan, &request, profile.protocol);
         rewrite.commands.iter().for_each(|command| link.wire.output.push_shared(command));
         let replies: Result<Replies, LinkError> = user.exchange(link, rewrite.commands.len()).await;
-        services.node.peers().barrier(None).await;
+        node.peers().barrier(None).await;
         Outcome::Reply(rewrite.answer(replies.as_deref()))
     })
 }

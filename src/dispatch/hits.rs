@@ -15,7 +15,6 @@ use crate::{
 };
 
 pub struct Run<'a> {
-    pub l1: &'a Partition,
     pub profile: &'a Profile,
     pub limits: RequestLimits,
     /// The run also ends when the output has grown to this.
@@ -24,9 +23,11 @@ pub struct Run<'a> {
 }
 
 impl Run<'_> {
-    /// Gives the number of hits, and of bytes that their requests took.
-    pub fn serve(
+    /// Gives the number of hits, and of bytes that their requests took. `l1_of` gives the part of
+    /// L1 that may be trusted for a key.
+    pub fn serve<'l>(
         &self,
+        l1_of: impl Fn(&[u8]) -> Option<&'l Partition>,
         input: &[u8],
         scanner: &mut RequestScanner,
         output: &mut Output,
@@ -34,7 +35,7 @@ impl Run<'_> {
         let (mut hits, mut served) = (0, 0);
         // Pipelines mostly repeat one command, which is then looked up once.
         let mut last: Option<(&[u8], Tag)> = None;
-        let mut slots = SmallVec::<[Slot<'_>; BATCH]>::new();
+        let mut slots = SmallVec::<[(&Partition, Slot<'_>); BATCH]>::new();
         let mut ends = [0; BATCH];
         loop {
             let mut at = served;
@@ -51,19 +52,17 @@ impl Run<'_> {
                         None => break,
                     },
                 };
+                let Some(l1) = l1_of(&bytes[key.clone()]) else { break };
                 at += request.wire_len();
                 ends[slots.len()] = at;
-                slots.push(Slot::new(
-                    &bytes[key.clone()],
-                    tag,
-                    &bytes[key.end + 2..request.wire_len()],
-                ));
+                let arguments = &bytes[key.end + 2..request.wire_len()];
+                slots.push((l1, Slot::new(&bytes[key], tag, arguments)));
             }
             if slots.is_empty() {
                 return (hits, served);
             }
             scanner.restart();
-            let found = self.l1.get_run(&slots, self.now, |body| {
+            let found = Partition::get_run(&slots, self.now, |body| {
                 match body {
                     Body::Small(bytes) => output.push(bytes),
                     Body::Large(bytes) => output.push_shared(bytes),

@@ -115,7 +115,7 @@ impl Session {
             if has_fills {
                 self.wrote = true;
                 return Some(Start::Task(fills::send_large(
-                    &self.services,
+                    &self.node,
                     holder,
                     user,
                     profile,

@@ -12,6 +12,7 @@ mod conversation;
 mod fills;
 mod forward;
 mod geo;
+mod handler;
 mod hits;
 mod input;
 mod leasing;
@@ -21,28 +22,18 @@ mod pinning;
 mod pipeline;
 mod reads;
 mod route;
+mod services;
 mod session;
 mod start;
 mod subscriptions;
 
-use std::sync::{Arc, LazyLock};
-
+pub use handler::Handler;
 pub use input::Input;
-pub use session::{Session, Turn};
+pub use services::{Dispatcher, Services};
+pub use session::Turn;
 
-use crate::{
-    admission::Admission,
-    cache::Budget,
-    config::{Address, Consistency, Limits, Settings},
-    control::{Pool, Sampler},
-    fill::{
-        Loader, Tiler,
-        leases::{self, Leases},
-    },
-    standalone::Standalone,
-    telemetry::declare_metrics,
-    upstream::Node,
-};
+pub use self::client::Arrival;
+use crate::telemetry::declare_metrics;
 
 declare_metrics! {
     static METRICS: Metrics {
@@ -51,82 +42,5 @@ declare_metrics! {
         counter coalesced "Reads that shared another client's read from Redis.",
         counter forwarded "Other commands sent to Redis.",
         counter protocol_errors "Connections closed for a malformed request.",
-    }
-}
-
-/// What every session works with.
-pub struct Services {
-    pub node: Node,
-    pub limits: Limits,
-    /// The pool for the sidecar's own commands to the upstream.
-    pub control: Arc<Pool>,
-    standalone: Option<Standalone>,
-    admission: Arc<Admission>,
-    threads: usize,
-    tiler: Arc<Tiler>,
-    loader: Arc<Loader>,
-    /// `None` if no key is a cache key.
-    pub leases: Option<Arc<Leases>>,
-    consistency: Consistency,
-}
-
-impl Services {
-    pub fn start(settings: &Settings) -> Result<Arc<Self>, leases::SetupError> {
-        LazyLock::force(&METRICS);
-        let budget = Budget::new(settings.l1.size);
-        let standalone = match settings.upstream.address {
-            Address::Standalone { size } => Some(Standalone::new(size)),
-            _ => None,
-        };
-        let control = standalone
-            .clone()
-            .map_or_else(|| Pool::new(&settings.upstream), |server| Ok(Pool::standalone(server)))?;
-        let node = Node::open(settings, Arc::clone(&budget), standalone.clone());
-        let has_cache_keys = settings.rules.iter().any(|rule| rule.cache.is_some());
-        let admission = Admission::new(settings.admission, has_cache_keys);
-        let loader = Arc::new(Loader {
-            admission: Arc::clone(&admission),
-            rules: settings.rules.clone(),
-            l1_ttl: settings.l1.ttl,
-        });
-        Ok(Arc::new(Self {
-            tiler: Tiler::new(
-                settings,
-                budget,
-                Arc::clone(&admission),
-                node.housekeeping().cloned(),
-            ),
-            node,
-            limits: settings.limits.clone(),
-            leases: Leases::new(settings, Arc::clone(&loader), Arc::clone(&control))?,
-            control,
-            standalone,
-            admission,
-            threads: settings.threads,
-            loader,
-            consistency: settings.consistency,
-        }))
-    }
-
-    /// The upkeep of every part. Runs for as long as the sidecar does.
-    pub async fn tidy(&self) {
-        let leases = async {
-            if let Some(leases) = &self.leases {
-                leases.tidy(&self.node).await;
-            }
-        };
-        let expiry = async {
-            if let Some(standalone) = self.standalone.clone() {
-                standalone.expire_keys().await;
-            }
-        };
-        let sampler = Sampler::new(&self.admission, &self.control, self.threads);
-        tokio::join!(
-            expiry,
-            self.node.tidy(),
-            sampler.run(),
-            self.node.recover(leases::companions),
-            leases
-        );
     }
 }

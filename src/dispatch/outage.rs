@@ -41,7 +41,7 @@ impl Session {
         output: &mut Output,
         now: Time,
     ) -> Option<Start> {
-        let health = self.services.node.health();
+        let health = self.node.health();
         if matches!(route, Route::Quit | Route::HangUp | Route::Reset) || health.admit(now) {
             return None;
         }
@@ -86,7 +86,7 @@ impl Session {
         incoming: &Incoming<'_>,
         now: Time,
     ) -> (usize, Result<AbsentReply, Bytes>) {
-        let (request, node) = (&incoming.request, &self.services.node);
+        let (request, node) = (&incoming.request, &self.node);
         let (single, refusal) = (request.wire_len(), || LinkError::BreakerOpen.reply());
         let change = Change::asked_by(kind, request);
         let credentials = change.as_ref().and_then(|change| change.credentials.clone());

@@ -30,10 +30,11 @@ pub fn pin(user: &Arc<User>, profile: &Profile) -> Task {
 pub fn fence(mut conversation: Box<Conversation>, required: bool) -> Task {
     Box::pin(async move {
         let outage = conversation.owner().outage();
+        let key = conversation.owner().link().own_key(FENCE_KEY);
         let written = tokio::select! {
-            written = write_fence(conversation.idle_wire()) => written,
-            () = outage => Err(LinkError::BreakerOpen),
-        };
+        written = write_fence(conversation.idle_wire(), &key) => written,
+                   () = outage => Err(LinkError::BreakerOpen),
+               };
         match written {
             Err(LinkError::Refused(cause)) if required => {
                 let cause = Frame(&cause).lossy_text();
@@ -51,9 +52,9 @@ pub fn fence(mut conversation: Box<Conversation>, required: bool) -> Task {
     })
 }
 
-async fn write_fence(wire: &mut Wire) -> Result<(), LinkError> {
-    wire.queue(&[b"SET", FENCE_KEY.as_bytes(), b"", b"PX", b"1000"]);
-    wire.queue(&[b"DEL", FENCE_KEY.as_bytes()]);
+async fn write_fence(wire: &mut Wire, key: &[u8]) -> Result<(), LinkError> {
+    wire.queue(&[b"SET", key, b"", b"PX", b"1000"]);
+    wire.queue(&[b"DEL", key]);
     let written = wire.reply().await?;
     wire.reply().await?;
     match Frame(&written) {

@@ -10,7 +10,7 @@ use bytes::Bytes;
 
 use super::{
     Input, METRICS, Services,
-    client::{Change, Client},
+    client::{Arrival, Change, Client},
     conversation::Conversation,
     geo::{GeoState, Progress},
     hits::Run,
@@ -24,7 +24,7 @@ use crate::{
     clock::Time,
     config::Consistency,
     resp::{Output, RequestLimits, Scan, write},
-    upstream::{LinkError, User},
+    upstream::{LinkError, Node, User},
 };
 
 /// With this much unread, a client's requests stop being run. They are still read.
@@ -67,6 +67,7 @@ pub enum Turn {
 
 pub struct Session {
     pub(super) services: Arc<Services>,
+    pub(super) node: Arc<Node>,
     pub(super) client: Client,
     pub(super) pipeline: Pipeline,
     pub(super) conversation: Option<Box<Conversation>>,
@@ -85,15 +86,16 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(services: Arc<Services>) -> Self {
-        let (client, pipeline, conversation, task, searched_until, vetted, wrote, closing) =
+    pub fn new(services: Arc<Services>, arrival: Arrival) -> Self {
+        let (pipeline, conversation, task, searched_until, vetted, wrote, closing) =
             Default::default();
         Self {
             task_sets_state: false,
             has_sent_multi: false,
             leasing: services.leases.as_ref().map(Leasing::new),
+            node: Arc::clone(&services.topology.home().node),
             services,
-            client,
+            client: Client { arrival, ..Client::default() },
             pipeline,
             conversation,
             task,
@@ -178,8 +180,8 @@ impl Session {
         }
         let turn = &mut Collecting {
             client: &mut self.client,
-            node: &self.services.node,
-            admission: &self.services.admission,
+            node: &self.node,
+            admission: self.node.admission(),
             holder: self.leasing.as_ref().map(|leasing| &*leasing.holder),
             input,
             output,
@@ -219,7 +221,7 @@ impl Session {
         match outcome {
             Outcome::Reply(reply) => return Some(reply),
             Outcome::Changed(change, reply) => {
-                self.client.apply(*change, &reply, &self.services.node);
+                self.client.apply(*change, &reply, &self.node);
                 return Some(reply);
             }
             Outcome::Close(reply) => {
@@ -322,19 +324,38 @@ impl Session {
         if self.services.consistency == Consistency::Strict {
             bytes = &bytes[..self.pipeline.caught_up_until.saturating_sub(input.offset()) as usize];
         }
-        let run = Run {
-            l1: &link.l1,
-            profile: &self.client.profile,
-            limits,
-            output_limit: MAX_UNREAD,
-            now,
-        };
-        let (hits, length) = run.serve(bytes, &mut input.scanner, output);
+        let run = Run { profile: &self.client.profile, limits, output_limit: MAX_UNREAD, now };
+        let (hits, length) = run.serve(|_| Some(&link.l1), bytes, &mut input.scanner, output);
         if let Some(leasing) = self.leasing.as_ref().filter(|_| hits > 0) {
             leasing.holder.leases().note_hits(self.client.profile.db, bytes, hits);
         }
         self.pipeline.hits += hits;
         input.next += length;
+    }
+
+    /// Moves on to new settings, unless something is under way that began under the old ones.
+    #[cold]
+    pub(super) fn renew(&mut self, services: Arc<Services>) {
+        let holds_a_lease = |leasing: &Leasing| leasing.holder.holds_a_lease(Time::now());
+        if self.is_idle() && !self.leasing.as_deref().is_some_and(holds_a_lease) {
+            self.leasing = services.leases.as_ref().map(Leasing::new);
+            self.services = services;
+        }
+    }
+
+    pub(super) fn arrival(&self) -> Arrival {
+        self.client.arrival
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        let is_midway = |conversation: &Conversation| conversation.is_in_transaction();
+        self.is_quiet()
+            && self.task.is_none()
+            && !self.conversation.as_deref().is_some_and(is_midway)
+    }
+
+    pub(super) fn is_blocked(&self) -> bool {
+        self.conversation.as_ref().is_some_and(|conversation| conversation.is_blocked())
     }
 
     /// Whether every earlier request has been answered.

@@ -45,7 +45,7 @@ impl Session {
         }
         let reply = write::error(&format!("ERR Protocol error: {error}"));
         if error.is_for_want_of_auth() {
-            return Start::Task(access::admit(&self.services, Stranger::IsClosedWith(reply)));
+            return Start::Task(access::admit(&self.node, Stranger::IsClosedWith(reply)));
         }
         METRICS.protocol_errors.increment(self.is_quiet().into());
         Start::Close(reply)
@@ -75,7 +75,7 @@ impl Session {
                 vetted: self.vetted == Some(incoming.offset),
             },
         );
-        if !self.services.node.health().is_closed()
+        if !self.node.health().is_closed()
             && let Some(start) = self.start_in_outage(route, kind, incoming, output, now)
         {
             return start;
@@ -86,7 +86,7 @@ impl Session {
             return Start::Later;
         }
         if !matches!(route, Route::Read(_))
-            && self.services.admission.has_budget()
+            && self.node.admission().has_budget()
             && let Some(start) = self.start_over_budget(route, kind, pin, incoming, output)
         {
             return start;
@@ -209,7 +209,7 @@ impl Session {
         let change = (route != Route::Pinned).then(|| Change::asked_by(kind, request)).flatten();
 
         let mut answer = |client: &mut Client, change: Box<Change>, reply: &[u8]| {
-            client.apply(*change, reply, &self.services.node);
+            client.apply(*change, reply, &self.node);
             output.push(reply);
             Start::Took(request.wire_len())
         };
@@ -221,7 +221,7 @@ impl Session {
             }
             (Route::Gate, change, _) if Gate::can_ask(request) => {
                 let (change, repeats) = (change.unwrap_or_default(), self.conversation.is_some());
-                Start::Task(access::log_in(&self.services, &self.client, request, change, repeats))
+                Start::Task(access::log_in(&self.node, &self.client, request, change, repeats))
             }
             (Route::Gate, ..) => {
                 output.push(&write::refusal(
@@ -262,7 +262,7 @@ impl Session {
             }
             (.., Some(user)) => Start::Task(pinning::pin(user, &self.client.profile)),
             (.., None) => Start::Task(access::admit(
-                &self.services,
+                &self.node,
                 Stranger::Asks(Bytes::copy_from_slice(request.raw())),
             )),
         }

@@ -11,7 +11,6 @@ use tokio::sync::oneshot;
 
 use super::{Read, field_ttls::FieldTtls};
 use crate::{
-    admission::Admission,
     cache::{Fetched, Interest, KeyHash, Loaded, Position, Slot, Ticket},
     clock::Time,
     command::Reading,
@@ -42,7 +41,6 @@ pub struct Answer {
 }
 
 pub struct Loader {
-    pub admission: Arc<Admission>,
     pub rules: Rules,
     pub l1_ttl: Duration,
 }
@@ -141,7 +139,7 @@ impl Loader {
         let plan_key = |(place, slot): (usize, Slot<'_>)| {
             let rule = self.rules.find(slot.key).map(|(_, rule)| rule);
             let allowed = rule.is_none_or(|rule| rule.l1);
-            let may_track = || self.admission.may_track(slot.key, now);
+            let may_track = || link.admission().may_track(slot.key, now);
             Key {
                 hash: slot.hash,
                 name: read.request.range(place),

@@ -5,7 +5,6 @@ use std::{
     future::poll_fn,
     ops::ControlFlow,
     pin::Pin,
-    sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
@@ -14,7 +13,7 @@ use tokio::time::{Sleep, sleep};
 
 use super::buffers::{self, READ_SIZE};
 use crate::{
-    dispatch::{Input, Services, Session, Turn},
+    dispatch::{Handler, Input, Turn},
     resp::{Output, write},
     socket::Socket,
 };
@@ -27,28 +26,19 @@ const LINGER: Duration = Duration::from_secs(10);
 
 struct Connection {
     socket: Socket,
-    session: Session,
+    handler: Handler,
     input: Input,
     output: Output,
-    max_input: usize,
+
     closing: bool,
     /// While closing: how much was unread, and when to give up if that does not change.
     linger: Option<(usize, Pin<Box<Sleep>>)>,
 }
 
-pub async fn serve(socket: Socket, services: Arc<Services>) {
-    // The scanner keeps 32-bit offsets.
-    let max_input = services.limits.unread_pipeline.min(i32::MAX as usize);
+pub async fn serve(socket: Socket, handler: Handler) {
     let (input, output) = Default::default();
-    let mut connection = Connection {
-        socket,
-        session: Session::new(services),
-        input,
-        output,
-        max_input,
-        closing: false,
-        linger: None,
-    };
+    let mut connection =
+        Connection { socket, handler, input, output, closing: false, linger: None };
     while poll_fn(|cx| connection.poll(cx)).await.is_continue() {
         tokio::task::yield_now().await;
     }
@@ -72,7 +62,7 @@ impl Connection {
             let turn = if self.closing {
                 Turn::Close
             } else {
-                self.session.poll(cx, &mut self.input, &mut self.output)
+                self.handler.poll(cx, &mut self.input, &mut self.output)
             };
             let flushed = self.send(cx);
             self.closing = turn == Turn::Close;
@@ -100,11 +90,11 @@ impl Connection {
         if self.input.ended {
             return false;
         }
-        if buffer.len() > self.max_input && !self.closing {
-            let text = format!(
-                "over {} bytes of requests are waiting (limits.unread_pipeline)",
-                self.max_input
-            );
+        // The scanner keeps 32-bit offsets.
+        let max_input = self.handler.limits().unread_pipeline.min(i32::MAX as usize);
+        if buffer.len() > max_input && !self.closing {
+            let text =
+                format!("over {max_input} bytes of requests are waiting (limits.unread_pipeline)");
             self.output.push(&write::refusal(text));
             self.closing = true;
             return true;

@@ -16,7 +16,11 @@ use tokio::{
 
 use super::{METRICS, connection};
 use crate::{
-    clock::Time, config::ListenAddr, dispatch::Services, resp::Output, socket::Socket,
+    clock::Time,
+    config::ListenAddr,
+    dispatch::{Arrival, Dispatcher, Handler},
+    resp::Output,
+    socket::Socket,
     telemetry::Throttle,
 };
 
@@ -65,15 +69,15 @@ impl Listener {
     }
 
     /// Owns its connections: they close when this future is dropped.
-    pub async fn serve(self, services: Arc<Services>, room: Arc<Semaphore>) {
+    pub async fn serve(self, dispatcher: Arc<Dispatcher>, room: Arc<Semaphore>) {
         let (mut connections, log) = (JoinSet::new(), Throttle::default());
         loop {
             let accepted = tokio::select! {
                 accepted = self.accept() => accepted,
                 Some(_) = connections.join_next() => continue,
             };
-            let socket = match accepted {
-                Ok(socket) => socket,
+            let (socket, arrival) = match accepted {
+                Ok(client) => client,
                 Err(error) => {
                     if log.allows(Time::now()) {
                         tracing::warn!(listen = %self.address, %error, "cannot accept a client");
@@ -82,21 +86,29 @@ impl Listener {
                     continue;
                 }
             };
-            let (services, place) = (Arc::clone(&services), Arc::clone(&room).try_acquire_owned());
+            let (dispatcher, place) =
+                (Arc::clone(&dispatcher), Arc::clone(&room).try_acquire_owned());
             connections.spawn(async move {
                 let Ok(_place) = place else { return refuse(socket).await };
                 METRICS.connections.increment(1);
                 METRICS.clients.increment(1);
-                connection::serve(socket, services).await;
+                connection::serve(socket, Handler::new(dispatcher, arrival)).await;
                 METRICS.clients.decrement(1);
             });
         }
     }
 
-    async fn accept(&self) -> io::Result<Socket> {
+    async fn accept(&self) -> io::Result<(Socket, Arrival)> {
         match &self.socket {
-            Accepting::Tcp(listener) => Socket::tcp(listener.accept().await?.0),
-            Accepting::Unix(listener) => Ok(Socket::new(listener.accept().await?.0)),
+            Accepting::Tcp(listener) => {
+                let (stream, peer) = listener.accept().await?;
+                let is_remote = !peer.ip().to_canonical().is_loopback();
+                let arrival = Arrival { local: Some(stream.local_addr()?), is_remote };
+                Ok((Socket::tcp(stream)?, arrival))
+            }
+            Accepting::Unix(listener) => {
+                Ok((Socket::new(listener.accept().await?.0), Arrival::default()))
+            }
         }
     }
 }

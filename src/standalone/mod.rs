@@ -40,10 +40,7 @@ use tokio::{
 };
 
 use self::{observers::ClientId, server::Server};
-use crate::{
-    resp::{RequestLimits, RequestScanner, Scan, write},
-    socket::Socket,
-};
+use crate::resp::{RequestLimits, RequestScanner, Scan, write};
 
 /// The size of a pipe, and how much of its replies a connection gathers before it writes them.
 const BUFFER: usize = 64 * 1024;
@@ -58,11 +55,6 @@ impl Standalone {
         Self(Arc::new(Mutex::new(Server::new(budget))))
     }
 
-    /// A new connection. The task that serves it ends when the socket is dropped.
-    pub fn connect(&self) -> Socket {
-        Socket::new(self.pipe())
-    }
-
     /// Removes expired keys that nobody asks for. Never returns.
     pub async fn expire_keys(self) {
         loop {
@@ -73,7 +65,7 @@ impl Standalone {
         }
     }
 
-    /// [`Self::connect`], for a client library that takes any stream.
+    /// A new connection. The task that serves it ends when the pipe is dropped.
     pub fn pipe(&self) -> DuplexStream {
         let (near, far) = tokio::io::duplex(BUFFER);
         let (this, pushed) = (self.clone(), Arc::new(Notify::new()));

@@ -54,12 +54,20 @@ pub fn gauge(name: &str, help: &'static str, labels: Labels<'_>) -> metrics::Gau
     metrics::gauge!(name, labels)
 }
 
+/// A level that each Redis node has. A node's number may have been another's, so it starts at zero.
+pub fn node_gauge(name: &str, help: &'static str, node: u16) -> metrics::Gauge {
+    let gauge = gauge(name, help, &[("node", node.to_string())]);
+    gauge.set(0);
+    gauge
+}
+
 /// Every metric, in Prometheus's text form.
 pub fn prometheus() -> String {
     EXPORTER.render()
 }
 
-/// The same figures as a section of INFO, with labelled series summed.
+/// The same figures as a section of INFO, with labelled series summed. Of levels that each
+/// node has, it gives the highest.
 pub fn info_section() -> String {
     let text = prometheus();
     let mut totals = std::collections::BTreeMap::<&str, f64>::new();
@@ -67,7 +75,8 @@ pub fn info_section() -> String {
         text.lines().filter_map(|line| line.strip_prefix(PREFIX)?.rsplit_once(' '))
     {
         let name = series.split('{').next().unwrap_or(series).trim_end_matches("_total");
-        *totals.entry(name).or_default() += value.parse::<f64>().unwrap_or_default();
+        let (total, value) = (totals.entry(name).or_default(), value.parse().unwrap_or_default());
+        *total = if series.contains("{node=") { total.max(value) } else { *total + value };
     }
     let mut section = format!("# Nearside\r\nnearside_version:{}\r\n", env!("CARGO_PKG_VERSION"));
     for (name, total) in totals {

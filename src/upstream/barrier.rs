@@ -13,7 +13,7 @@ use parking_lot::RwLock;
 use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
-use super::{Link, METRICS, Sender};
+use super::{Link, METRICS, NodeId, Sender};
 use crate::{cache::KeyHash, clock::Time};
 
 /// Every link that fills L1.
@@ -76,6 +76,12 @@ impl Peers {
     /// Empties L1, after a change that Redis does not announce.
     pub fn forget_all(&self) {
         self.links.read().iter().for_each(|link| link.forget());
+    }
+
+    /// Likewise, for what came from one node.
+    pub fn forget_node(&self, node: NodeId) {
+        let links = self.links.read();
+        links.iter().filter(|link| link.node_id() == node).for_each(|link| link.forget());
     }
 }
 

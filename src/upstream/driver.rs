@@ -96,7 +96,7 @@ impl<'a> Driver<'a> {
         if error.shows_outage() {
             health.open(&error);
         }
-        if self.link.endpoint.keeps_reserves {
+        if self.link.endpoint.commons.keeps_reserves() {
             self.link.reserve.take_from(&self.link.l1, self.heartbeat.last_proof());
         }
         self.link.trusted_until.set(Time::default());
@@ -115,7 +115,7 @@ impl<'a> Driver<'a> {
     }
 
     fn on_beat(&mut self) -> Result<(), LinkError> {
-        let (now, timeout) = (Time::now(), self.link.endpoint.limits.timeout);
+        let (now, timeout) = (Time::now(), self.link.endpoint.commons.timeout());
         // Beats are counted, not timed, so a pause of this process is not blamed on Redis.
         if heartbeat::PERIOD * self.silent_beats >= timeout {
             return Err(LinkError::Silent(timeout));
@@ -209,7 +209,10 @@ impl<'a> Driver<'a> {
                 return Err(LinkError::Refused(frame));
             }
             Pending::Select | Pending::StateCheck | Pending::Discard => {}
-            Pending::Heartbeat { sent } => self.heartbeat.on_beat(self.link, &frame, *sent),
+            Pending::Heartbeat { sent } => {
+                self.link.endpoint.heard_at.set(*sent);
+                self.heartbeat.on_beat(self.link, &frame, *sent);
+            }
             Pending::Audit { sent } => self.heartbeat.on_audit(self.link, &frame, *sent),
         }
         self.in_flight.pop_front();
@@ -271,7 +274,7 @@ impl<'a> Driver<'a> {
         if self.answered.is_empty() {
             return;
         }
-        let peers = &self.link.endpoint.peers;
+        let peers = &self.link.endpoint.commons.peers;
         let is_aside = |(pending, _): &_| matches!(pending, Pending::Group { aside: true, .. });
         let barrier = match (self.link.purpose, self.answered.iter().all(is_aside)) {
             (Purpose::Clients, false) => peers.barrier(Some(self.link)),

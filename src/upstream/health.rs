@@ -2,17 +2,19 @@
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
+use metrics::Gauge;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::{LinkError, METRICS};
+use super::{LinkError, METRICS, NodeId};
 use crate::{
     breaker::{Breaker, State},
     clock::Time,
+    telemetry,
 };
 
-#[derive(Default)]
 pub struct Health {
+    gauge: Gauge,
     breaker: Mutex<Breaker>,
     /// The breaker's state again: to wait on, and to check without a lock.
     state: watch::Sender<State>,
@@ -21,6 +23,19 @@ pub struct Health {
 }
 
 impl Health {
+    pub(super) fn new(node: NodeId) -> Self {
+        let help = "A node's breaker: 0 closed, 1 half-open, 2 open.";
+        let gauge = telemetry::node_gauge("breaker_state", help, node);
+        let (breaker, state, is_troubled, links_up) = Default::default();
+        Self { gauge, breaker, state, is_troubled, links_up }
+    }
+
+    /// Ends every link for good, which is no outage.
+    pub(super) fn shut(&self) {
+        self.change(Breaker::open);
+        self.gauge.set(0);
+    }
+
     #[inline]
     pub fn is_closed(&self) -> bool {
         !self.is_troubled.load(Relaxed)
@@ -38,8 +53,7 @@ impl Health {
             // First, so that whoever has been told that it is open finds it so.
             self.is_troubled.store(state != State::Closed, Relaxed);
             self.state.send_replace(state);
-            METRICS.breaker_state.set(state as u8);
-            METRICS.breaker_opens.increment((state == State::Open).into());
+            self.gauge.set(state as u8);
         }
         result
     }
@@ -50,6 +64,7 @@ impl Health {
 
     pub fn open(&self, cause: &LinkError) {
         if self.change(Breaker::open) {
+            METRICS.breaker_opens.increment(1);
             tracing::warn!(%cause, "the breaker is open: nothing goes to Redis until it answers again");
         }
     }

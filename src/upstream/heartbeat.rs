@@ -58,6 +58,9 @@ impl Heartbeat {
         wire.queue(&greeting);
         let greeted = wire.success().await?;
         *link.endpoint.greeting.lock() = Bytes::copy_from_slice(&greeted);
+        if greeting_field(&greeted, "mode").is_some_and(|mode| mode == "cluster") {
+            link.endpoint.commons.slots.doubt();
+        }
         if may_audit {
             wire.queue(audit::COMMAND);
         }
@@ -95,8 +98,9 @@ impl Heartbeat {
     pub fn on_audit(&mut self, link: &Link, reply: &Bytes, sent: Time) {
         let (reply, endpoint) = (Frame(reply), &link.endpoint);
         if !is_passing_state(reply) {
-            self.may_audit =
-                endpoint.audit.record(&reply.lossy_text(), sent, || endpoint.peers.forget_all());
+            self.may_audit = endpoint.audit.record(&reply.lossy_text(), sent, || {
+                endpoint.commons.peers.forget_node(endpoint.id)
+            });
         }
     }
 
@@ -150,7 +154,11 @@ fn is_granted(link: &Link, tracking_reply: Bytes) -> Result<bool, LinkError> {
 }
 
 fn is_primary(hello_reply: &[u8]) -> Option<bool> {
+    Some(greeting_field(hello_reply, "role")? == "master")
+}
+
+fn greeting_field(hello_reply: &[u8], name: &str) -> Option<String> {
     let (OwnedFrame::Map { data, .. }, _) = decode(hello_reply).ok()?? else { return None };
-    let (_, role) = data.iter().find(|(field, _)| field.as_str() == Some("role"))?;
-    Some(role.as_str()? == "master")
+    let (_, value) = data.iter().find(|(field, _)| field.as_str() == Some(name))?;
+    value.as_str().map(str::to_owned)
 }

@@ -5,12 +5,13 @@ use std::sync::{
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
+use bytes::Bytes;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::{sync::oneshot, task::AbortHandle};
 
 use super::{
-    LinkError, Refusal, Replies, Sender,
+    LinkError, NodeId, Refusal, Replies, Sender,
     endpoint::Endpoint,
     follower::Followers,
     heartbeat::TRUST,
@@ -18,6 +19,7 @@ use super::{
     reconnect,
 };
 use crate::{
+    admission::Admission,
     cache::{Garbage, Partition, Reserve},
     clock::{AtomicTime, Time},
     config::Credentials,
@@ -101,7 +103,7 @@ impl Drop for OwnedLink {
         self.driver.abort();
         self.link.closed.store(true, Relaxed);
         if self.link.purpose == Purpose::Clients {
-            self.link.endpoint.peers.remove(&self.link);
+            self.link.endpoint.commons.peers.remove(&self.link);
         }
     }
 }
@@ -127,6 +129,29 @@ impl Link {
     /// Whether its owner has let go of it.
     pub fn is_closed(&self) -> bool {
         self.closed.load(Relaxed)
+    }
+
+    pub fn node_id(&self) -> NodeId {
+        self.endpoint.id
+    }
+
+    /// What its node can bear.
+    pub fn admission(&self) -> &Arc<Admission> {
+        &self.endpoint.admission
+    }
+
+    /// The link to the same node under the upstream URL's credentials, if it has any.
+    pub fn housekeeping(&self) -> Option<Arc<Link>> {
+        self.endpoint.housekeeping.get()?.upgrade()
+    }
+
+    /// The name for a key of the sidecar's own that must live on this link's node.
+    pub fn own_key(&self, name: &str) -> Bytes {
+        self.endpoint.commons.slots.key_on(self.endpoint.id, name)
+    }
+
+    pub fn is_in_cluster(&self) -> bool {
+        self.endpoint.commons.slots.is_cluster()
     }
 
     /// The name of its Redis user.
@@ -157,7 +182,7 @@ impl Link {
     #[inline]
     pub fn sender_in_any_db(&self) -> Result<Sender<'_>, LinkError> {
         let queue = self.queue.lock();
-        let limit = self.endpoint.limits.queued_requests;
+        let limit = self.endpoint.commons.queued_requests();
         match &queue.outage {
             Some(error) => Err(error.clone()),
             None if queue.end - self.l1.position() >= limit as u64 => {
@@ -170,7 +195,7 @@ impl Link {
     /// Whether half of the requests that may wait on it are taken.
     pub fn is_backed_up(&self) -> bool {
         self.queue.lock().end - self.l1.position()
-            >= self.endpoint.limits.queued_requests as u64 / 2
+            >= self.endpoint.commons.queued_requests() as u64 / 2
     }
 
     /// Sends `count` encoded commands that do not depend on the db, and gives their replies.

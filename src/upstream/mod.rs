@@ -6,6 +6,8 @@
 
 mod audit;
 mod barrier;
+mod commons;
+mod dialer;
 mod driver;
 mod endpoint;
 mod error;
@@ -20,10 +22,14 @@ mod profile;
 mod queue;
 mod reconnect;
 mod recovery;
+mod slots;
 mod user;
 mod wire;
 
 pub use barrier::{Barrier, Peers};
+pub use commons::Commons;
+pub use dialer::Dialer;
+pub use endpoint::hello;
 pub use error::LinkError;
 pub use follower::{FeedLink, Follower, Subscriber};
 pub use gate::Gate;
@@ -33,6 +39,8 @@ pub use node::Node;
 pub use pinned::PinnedLink;
 pub use profile::{Label, Profile};
 pub use queue::{Refusal, Replies, ReplyReceiver, Sender};
+pub use recovery::Companions;
+pub use slots::{KeySlot, NodeId, SLOTS, SlotMap, slot_of, tag_for_slot};
 pub use user::User;
 pub use wire::Wire;
 
@@ -43,7 +51,7 @@ declare_metrics! {
         counter link_drops "Times that a shared link to Redis was lost.",
         counter barriers "Times that a reply waited for another link's invalidations.",
         counter breaker_opens "Times that the breaker has opened.",
-        gauge breaker_state "The breaker: 0 closed, 1 half-open, 2 open.",
+
         gauge deferred_deletes "Keys to delete in Redis before traffic resumes.",
         gauge shared_links "Open connections to Redis that carry many clients.",
         gauge pinned_links "Open connections to Redis that carry one client, idle ones included.",

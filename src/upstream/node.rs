@@ -2,7 +2,10 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -10,17 +13,13 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::{
-    Gate, Health, Link, LinkError, METRICS, Peers, PinnedLink, User,
+    Commons, Dialer, Gate, Health, Link, LinkError, METRICS, NodeId, Peers, PinnedLink, User,
     endpoint::Endpoint,
     link::{OwnedLink, Purpose},
     recovery::DeferredDeletes,
 };
 use crate::{
-    cache::{Budget, Partition},
-    clock::Time,
-    config::{Credentials, Settings},
-    resp::Frame,
-    standalone::Standalone,
+    admission::Admission, cache::Partition, clock::Time, config::Credentials, resp::Frame,
 };
 
 const TIDY_EVERY: Duration = Duration::from_secs(5);
@@ -33,8 +32,7 @@ pub struct Node {
     pub gate: Gate,
     pub(super) endpoint: Arc<Endpoint>,
     pub(super) deferred: DeferredDeletes,
-    budget: Arc<Budget>,
-    tracked_keys: usize,
+    is_retired: AtomicBool,
     /// By password too: a user that is deleted and made again is not the same user.
     users: Mutex<HashMap<Option<Credentials>, Arc<User>>>,
     /// A link that has never been let in.
@@ -45,25 +43,73 @@ pub struct Node {
 
 impl Node {
     /// Starts connecting, and does not wait for Redis.
-    pub fn open(settings: &Settings, budget: Arc<Budget>, standalone: Option<Standalone>) -> Self {
+    pub fn open(
+        id: NodeId,
+        dialer: Arc<Dialer>,
+        own_credentials: Option<&Credentials>,
+        commons: &Arc<Commons>,
+        admission: Arc<Admission>,
+    ) -> Arc<Self> {
         std::sync::LazyLock::force(&METRICS);
-        let endpoint = Endpoint::new(settings, standalone);
+        let endpoint = Endpoint::new(id, dialer, Arc::clone(commons), admission);
         let open = |purpose, credentials| {
-            OwnedLink::open(&endpoint, purpose, credentials, Partition::new(Arc::clone(&budget), 0))
+            let l1 = Partition::new(Arc::clone(&commons.budget), 0);
+            OwnedLink::open(&endpoint, purpose, credentials, l1)
         };
         let gate = Gate::new(open(Purpose::Gate, None));
         let housekeeping =
-            settings.upstream.credentials.clone().map(|own| open(Purpose::Housekeeping, Some(own)));
-        Self {
+            own_credentials.map(|own| open(Purpose::Housekeeping, Some(own.clone())));
+        if let Some(owned) = &housekeeping {
+            let _ = endpoint.housekeeping.set(Arc::downgrade(&owned.link));
+        }
+        Arc::new(Self {
             gate,
             endpoint,
-            budget,
-            tracked_keys: settings.l1.tracked_keys,
+            is_retired: false.into(),
             users: Mutex::default(),
             stranger: Default::default(),
             deferred: DeferredDeletes::default(),
             housekeeping,
-        }
+        })
+    }
+
+    #[inline]
+    pub fn id(&self) -> NodeId {
+        self.endpoint.id
+    }
+
+    pub fn dialer(&self) -> &Arc<Dialer> {
+        &self.endpoint.dialer
+    }
+
+    #[inline]
+    pub fn admission(&self) -> &Arc<Admission> {
+        &self.endpoint.admission
+    }
+
+    /// Whether the key is not known to be another node's.
+    pub fn may_own(&self, key: &[u8]) -> bool {
+        self.endpoint.commons.slots.may_own(self.id(), key)
+    }
+
+    /// When it last answered a heartbeat.
+    pub fn heard_at(&self) -> Time {
+        self.endpoint.heard_at.get()
+    }
+
+    pub fn has_pinned_links(&self) -> bool {
+        self.endpoint.pinned_links.load(Relaxed) > 0
+    }
+
+    /// Closes its links for good, since it has left the cluster. Whatever waits on them fails.
+    pub fn retire(&self) {
+        self.is_retired.store(true, Relaxed);
+        self.health().shut();
+        self.users.lock().clear();
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.is_retired.load(Relaxed)
     }
 
     /// The link under the upstream URL's credentials, if it has any.
@@ -96,7 +142,8 @@ impl Node {
         self.users.lock().get(credentials).inspect(|user| user.accepted.store(false, Relaxed));
     }
 
-    pub(super) fn any_credentials(&self) -> Option<Credentials> {
+    /// The upstream URL's, or else some that Redis has accepted from a client.
+    pub fn any_credentials(&self) -> Option<Credentials> {
         let own = self.housekeeping().and_then(|link| link.credentials.clone());
         own.or_else(|| {
             self.users
@@ -108,7 +155,7 @@ impl Node {
     }
 
     pub fn peers(&self) -> &Peers {
-        &self.endpoint.peers
+        &self.endpoint.commons.peers
     }
 
     /// The links for credentials that Redis has just accepted from this very client.
@@ -120,14 +167,15 @@ impl Node {
                 if users.len() >= MANY_USERS {
                     users.retain(|_, user| has_clients(user));
                 }
-                let l1 = Partition::new(Arc::clone(&self.budget), self.tracked_keys);
+                let commons = &self.endpoint.commons;
+                let l1 = Partition::new(Arc::clone(&commons.budget), commons.tracked_keys);
                 let user = User::new(OwnedLink::open(
                     &self.endpoint,
                     Purpose::Clients,
                     credentials.clone(),
                     l1,
                 ));
-                self.endpoint.peers.add(user.link());
+                commons.peers.add(user.link());
                 users.insert(credentials, Arc::clone(&user));
                 user
             }

@@ -1,11 +1,9 @@
 //! A connection to Redis that carries one client at a time, in that client's own protocol.
 
 use std::{
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     task::{Context, Waker},
 };
-
-use tokio::sync::OwnedSemaphorePermit;
 
 use super::{
     Label, LinkError, METRICS, Profile, Wire,
@@ -16,16 +14,36 @@ pub struct PinnedLink {
     pub wire: Wire,
     /// What Redis holds for this connection.
     pub profile: Profile,
-    _permit: OwnedSemaphorePermit,
+    _place: Place,
+}
+
+/// Counts against `limits.pinned_links`.
+struct Place(Arc<Endpoint>);
+
+impl Place {
+    fn take(endpoint: &Arc<Endpoint>) -> Result<Self, LinkError> {
+        let limit = endpoint.commons.limits().pinned_links;
+        let taken = endpoint.commons.pinned_links.fetch_add(1, Relaxed);
+        endpoint.pinned_links.fetch_add(1, Relaxed);
+        METRICS.pinned_links.increment(1);
+        Some(Self(Arc::clone(endpoint)))
+            .filter(|_| taken < limit)
+            .ok_or(LinkError::NoPinnedLink(limit))
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.0.commons.pinned_links.fetch_sub(1, Relaxed);
+        self.0.pinned_links.fetch_sub(1, Relaxed);
+        METRICS.pinned_links.decrement(1);
+    }
 }
 
 impl PinnedLink {
-    pub(super) async fn connect(endpoint: &Endpoint) -> Result<Self, LinkError> {
-        let permit = Arc::clone(&endpoint.pinned_permits).try_acquire_owned();
-        let permit = permit.map_err(|_| LinkError::NoPinnedLink(endpoint.limits.pinned_links))?;
-        let wire = endpoint.connect().await?;
-        METRICS.pinned_links.increment(1);
-        Ok(Self { wire, profile: Profile::default(), _permit: permit })
+    pub(super) async fn connect(endpoint: &Arc<Endpoint>) -> Result<Self, LinkError> {
+        let _place = Place::take(endpoint)?;
+        Ok(Self { wire: endpoint.connect().await?, profile: Profile::default(), _place })
     }
 
     /// Waits for Redis to agree, since a command sent behind a refused SELECT would run elsewhere.
@@ -62,11 +80,5 @@ impl PinnedLink {
     /// An idle link has nothing to read unless Redis has closed it.
     pub(super) fn is_alive(&mut self) -> bool {
         self.wire.poll_fill(&mut Context::from_waker(Waker::noop())).is_pending()
-    }
-}
-
-impl Drop for PinnedLink {
-    fn drop(&mut self) {
-        METRICS.pinned_links.decrement(1);
     }
 }

@@ -62,7 +62,7 @@ pub(super) async fn run(link: Arc<Link>) {
             (backoff, failed_connects) = (Duration::ZERO, 0);
         } else {
             if endpoint.outage_log.allows(Time::now()) {
-                tracing::warn!(upstream = %endpoint.address, %error, "no connection to Redis; retrying");
+                tracing::warn!(upstream = %endpoint.dialer.address(), %error, "no connection to Redis; retrying");
             }
             let pause = if error.is_denial() { DENIED_BACKOFF } else { backoff };
             tokio::select! {

@@ -1,22 +1,18 @@
 //! Brings a node back after its breaker has opened: probe, delete what is owed, then ramp up.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use foldhash::HashSet;
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
-use super::{
-    LinkError, METRICS, Node, Wire,
-    endpoint::{Endpoint, hello},
-    error::is_passing_state,
-};
+use super::{LinkError, METRICS, Node, Wire, error::is_passing_state};
 use crate::{
     breaker::{Breaker, State},
     clock::Time,
     config::Credentials,
-    resp::{Frame, Protocol},
+    resp::Frame,
     telemetry::Throttle,
 };
 
@@ -57,13 +53,32 @@ impl Node {
         };
         let mut list = self.deferred.0.lock();
         let new: HashSet<_> = keys.iter().map(deferred).filter(|key| !list.contains(key)).collect();
-        let fits = list.len() + new.len() <= self.endpoint.limits.deferred_deletes
-            && self.health().state() == State::Open;
+        let fits = list.len() + new.len() <= self.endpoint.commons.limits().deferred_deletes
+            && self.health().state() == State::Open
+            && keys.iter().all(|key| self.may_own(key));
         if fits {
+            METRICS.deferred_deletes.increment(new.len() as f64);
             list.extend(new);
-            METRICS.deferred_deletes.set(list.len() as f64);
         }
         fits
+    }
+
+    /// Whether any fill has been answered and not yet undone by a delete.
+    pub fn owes_deletes(&self) -> bool {
+        !self.deferred.0.lock().is_empty()
+    }
+
+    /// Passes on the deletes of keys that have a new owner, whose breaker opens until they are done.
+    pub fn hand_over_deletes(&self, owner_of: impl Fn(&[u8]) -> Option<Arc<Self>>) {
+        let moved: Vec<_> =
+            self.deferred.0.lock().extract_if(|owed| !self.may_own(&owed.key)).collect();
+        for owed in moved {
+            let heir = owner_of(&owed.key);
+            let heir = heir.as_deref().unwrap_or(self);
+            let mut list = heir.deferred.0.lock();
+            heir.health().change(Breaker::open);
+            METRICS.deferred_deletes.decrement(u8::from(!list.insert(owed)));
+        }
     }
 
     /// Runs for as long as the sidecar does.
@@ -94,10 +109,11 @@ impl Node {
 
     /// As a user if there is one, since a server tells a stranger nothing of its state.
     async fn probe(&self) -> Result<(), LinkError> {
-        let mut wire = match log_in(&self.endpoint, self.any_credentials().as_ref()).await {
-            Err(error) if error.is_denial() => return Ok(()),
-            wire => wire?,
-        };
+        let mut wire =
+            match Wire::log_in(&self.endpoint.dialer, self.any_credentials().as_ref()).await {
+                Err(error) if error.is_denial() => return Ok(()),
+                wire => wire?,
+            };
         wire.queue(&[b"PING"]);
         usable(wire.reply().await?).map(drop)
     }
@@ -109,11 +125,12 @@ impl Node {
         }
         for (credentials, by_db) in by_user {
             let endpoint = &self.endpoint;
-            let mut login = endpoint.in_time(log_in(endpoint, credentials.as_ref())).await;
+            let mut login =
+                endpoint.in_time(Wire::log_in(&endpoint.dialer, credentials.as_ref())).await;
             if login.as_ref().is_err_and(LinkError::is_denial) {
                 // The password has changed since. Evicting a cache key is the sidecar's own right.
                 let own = self.housekeeping().and_then(|link| link.credentials.as_ref());
-                login = endpoint.in_time(log_in(endpoint, own)).await;
+                login = endpoint.in_time(Wire::log_in(&endpoint.dialer, own)).await;
             }
             let mut wire = match login {
                 Err(error) if error.is_denial() => {
@@ -141,17 +158,9 @@ impl Node {
         if self.health().state() == State::Open {
             return Err(LinkError::BreakerOpen);
         }
-        *list = HashSet::default();
-        METRICS.deferred_deletes.set(0);
+        METRICS.deferred_deletes.decrement(std::mem::take(&mut *list).len() as f64);
         Ok(())
     }
-}
-
-async fn log_in(endpoint: &Endpoint, credentials: Option<&Credentials>) -> Result<Wire, LinkError> {
-    let mut wire = endpoint.connect().await?;
-    wire.queue(&hello(Protocol::Resp2, credentials));
-    wire.success().await?;
-    Ok(wire)
 }
 
 /// One command for each key, so that a key which the user may not write spoils no other.

@@ -56,7 +56,7 @@ impl User {
 
     /// How long a link may be silent.
     pub fn timeout(&self) -> Duration {
-        self.link().endpoint.limits.timeout
+        self.link().endpoint.commons.timeout()
     }
 
     pub fn credentials(&self) -> Option<&Credentials> {

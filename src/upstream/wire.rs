@@ -7,9 +7,10 @@ use std::{
 
 use bytes::{Bytes, BytesMut};
 
-use super::LinkError;
+use super::{Dialer, LinkError, endpoint::hello};
 use crate::{
-    resp::{Frame, FrameScanner, Output, write},
+    config::Credentials,
+    resp::{Frame, FrameScanner, Output, Protocol, write},
     socket::Socket,
 };
 
@@ -26,9 +27,21 @@ pub struct Wire {
 }
 
 impl Wire {
-    pub(super) fn new(socket: Socket) -> Self {
+    pub async fn connect(dialer: &Dialer) -> Result<Self, LinkError> {
+        let socket = Socket::boxed(dialer.dial().await?);
         let (input, scanner, output) = Default::default();
-        Self { socket, input, scanner, read_size: MIN_READ, output }
+        Ok(Self { socket, input, scanner, read_size: MIN_READ, output })
+    }
+
+    /// A new RESP2 connection that Redis has let in.
+    pub async fn log_in(
+        dialer: &Dialer,
+        credentials: Option<&Credentials>,
+    ) -> Result<Self, LinkError> {
+        let mut wire = Self::connect(dialer).await?;
+        wire.queue(&hello(Protocol::Resp2, credentials));
+        wire.success().await?;
+        Ok(wire)
     }
 
     pub fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), LinkError>> {

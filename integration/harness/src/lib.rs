@@ -1,6 +1,7 @@
 //! What every test against real servers shares.
 //!
 //! - [`Redis`]: a throwaway server of one [`Flavour`].
+//! - [`Cluster`]: several of them, with slots to move and replicas to elect.
 //! - [`Sidecar`]: the binary under test, with its log and counters.
 //! - [`Client`]: a raw connection that shows the exact bytes, or a [`Value`].
 //! - [`Relay`]: a TCP hop that delays, holds, cuts or silences links.
@@ -8,6 +9,7 @@
 //! Everything blocks, panics on failure and stops what it started when dropped.
 
 mod client;
+mod cluster;
 mod flavour;
 mod info;
 mod port;
@@ -20,6 +22,7 @@ mod value;
 mod wait;
 
 pub use client::{Client, Endpoint, Protocol};
+pub use cluster::Cluster;
 pub use flavour::{Flavour, on_every_flavour, tools_dir};
 pub use info::Info;
 pub use port::Port;

@@ -92,7 +92,7 @@ impl Holder {
     }
 
     /// Waiting while holding a lease could deadlock with a client that does the opposite.
-    pub(super) fn holds_a_lease(&self, now: Time) -> bool {
+    pub fn holds_a_lease(&self, now: Time) -> bool {
         let mut missed = self.missed.lock();
         self.forget_ended_leases(&mut missed, now);
         !missed.leased.is_empty()

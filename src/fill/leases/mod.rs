@@ -47,7 +47,8 @@ use crate::{
     config::{Address, Settings},
     control::{Pool, RedLock},
     telemetry::Throttle,
-    upstream::Node,
+    topology::Topology,
+    upstream::{Dialer, Node},
 };
 
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
@@ -55,8 +56,6 @@ const HAND_OVER_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub enum SetupError {
-    #[error("cannot set up the connections for locks: {0}")]
-    Control(#[from] redis::RedisError),
     #[error(transparent)]
     Origin(#[from] crate::origin::SetupError),
 }
@@ -80,12 +79,15 @@ pub struct Leases {
 }
 
 impl Leases {
-    /// `None` if no key is a cache key.
+    /// `None` if no key is a cache key. Misses that `predecessor` gave still count.
     pub fn new(
         settings: &Settings,
         loader: Arc<Loader>,
-        upstream: Arc<Pool>,
+        topology: &Arc<Topology>,
+        predecessor: Option<&Self>,
     ) -> Result<Option<Arc<Self>>, SetupError> {
+        let home = topology.home();
+        let upstream = Arc::clone(&home.control);
         let cache_rule = |(position, rule)| CacheRule::new(position, rule, settings, &upstream);
         let rules =
             settings.rules.iter().enumerate().map(cache_rule).collect::<Result<Vec<_>, _>>()?;
@@ -96,12 +98,17 @@ impl Leases {
         let locks_upstream = settings.redlock.iter().all(|node| *node == settings.upstream);
         let nodes = match locks_upstream {
             true => vec![Arc::clone(&upstream)],
-            false => settings.redlock.iter().map(Pool::new).collect::<Result<_, _>>()?,
+            false => settings
+                .redlock
+                .iter()
+                .map(|node| Pool::new(Dialer::new(node), node.credentials.as_ref()))
+                .collect(),
         };
-        let (table, exists_told, fallback_log) = Default::default();
+        let table = predecessor.map(|leases| Arc::clone(&leases.table)).unwrap_or_default();
+        let (exists_told, fallback_log) = Default::default();
         let redlock = RedLock::new(nodes);
         Ok(Some(Arc::new(Self {
-            admission: Arc::clone(&loader.admission),
+            admission: Arc::clone(home.node.admission()),
             overflow: shedding::Overflow::default(),
             is_alone: matches!(settings.upstream.address, Address::Standalone { .. }),
             has_origins: rules.iter().flatten().any(|rule| rule.origin.is_some()),

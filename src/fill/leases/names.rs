@@ -3,10 +3,9 @@
 //! Each is `nearside:KIND:{TAG}KEY`, where the tag puts it in the key's cluster slot. Sidecars of
 //! different versions must agree on them.
 
-use std::sync::LazyLock;
-
 use bytes::Bytes;
-use redis_protocol::redis_keyslot;
+
+use crate::upstream::{slot_of, tag_for_slot};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Companion {
@@ -31,7 +30,7 @@ impl Companion {
             Self::Marker => "fill".to_owned(),
             Self::Stale => "stale".to_owned(),
         };
-        let tag = tag_for_slot(redis_keyslot(key));
+        let tag = tag_for_slot(slot_of(key));
         [
             b"nearside:",
             kind.as_bytes(),
@@ -45,25 +44,6 @@ impl Companion {
     }
 }
 
-/// The smallest number whose digits fall in `slot`. The key itself cannot serve: it may hold braces.
-fn tag_for_slot(slot: u16) -> u32 {
-    const SLOTS: usize = 16384;
-    static TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
-        let (mut tags, mut missing) = (vec![u32::MAX; SLOTS], SLOTS);
-        for number in 0.. {
-            let tag = &mut tags
-                [usize::from(redis_keyslot(itoa::Buffer::new().format(number).as_bytes()))];
-            missing -= usize::from(*tag == u32::MAX);
-            *tag = number.min(*tag);
-            if missing == 0 {
-                break;
-            }
-        }
-        tags
-    });
-    TAGS[usize::from(slot)]
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -72,8 +52,8 @@ mod tests {
     fn a_companion_is_in_its_keys_slot_whatever_braces_that_has() {
         for key in ["", "cache:a", "{user}:1", "a{}b", "a}b{", "{{x}}"] {
             assert_eq!(
-                redis_keyslot(&Companion::Marker.of(key.as_bytes())),
-                redis_keyslot(key.as_bytes()),
+                slot_of(&Companion::Marker.of(key.as_bytes())),
+                slot_of(key.as_bytes()),
                 "{key}"
             );
         }

@@ -21,7 +21,6 @@ pub use atlas::Atlas;
 pub use set::GeoSet;
 
 use crate::{
-    admission::Admission,
     cache::{Budget, KeyHash},
     clock::Time,
     config::{GeoSettings, Rules, Settings},
@@ -43,32 +42,19 @@ declare_metrics! {
 
 /// What the atlases of all users have in common.
 pub struct Tiler {
-    admission: Arc<Admission>,
     settings: GeoSettings,
     rules: Rules,
     budget: Arc<Budget>,
-    housekeeping: Option<Arc<Link>>,
+
     advice_log: Throttle,
 }
 
 impl Tiler {
-    pub fn new(
-        settings: &Settings,
-        budget: Arc<Budget>,
-        admission: Arc<Admission>,
-        housekeeping: Option<Arc<Link>>,
-    ) -> Arc<Self> {
+    pub fn new(settings: &Settings, budget: Arc<Budget>) -> Arc<Self> {
         LazyLock::force(&METRICS);
         LazyLock::force(&feed::METRICS);
         let (rules, advice_log) = (settings.rules.clone(), Throttle::default());
-        Arc::new(Self {
-            admission,
-            settings: settings.geo,
-            rules,
-            budget,
-            housekeeping,
-            advice_log,
-        })
+        Arc::new(Self { settings: settings.geo, rules, budget, advice_log })
     }
 
     /// The atlas of the link's user, made if there is none.

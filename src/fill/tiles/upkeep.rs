@@ -61,8 +61,7 @@ impl Atlas {
         if let Some((cause, _)) = refusal.filter(|(_, until)| Time::now() < *until) {
             return Err(cause);
         }
-        let (housekeeping, budget) =
-            (self.tiler.housekeeping.clone(), Arc::clone(&self.tiler.budget));
+        let (housekeeping, budget) = (shared.housekeeping(), Arc::clone(&self.tiler.budget));
         let feed = Feed::connect(shared, housekeeping, budget).await;
         match &feed {
             Ok(feed) => feed.notify(Arc::<Self>::downgrade(self)),
@@ -120,8 +119,8 @@ impl Atlas {
             }
         }
         due.sort_by_key(|&(heat, ..)| Reverse(heat));
-        if !due.is_empty() {
-            due.truncate(self.tiler.admission.background_allowance(limit, Time::now()));
+        if let Some(shared) = self.shared.upgrade().filter(|_| !due.is_empty()) {
+            due.truncate(shared.admission().background_allowance(limit, Time::now()));
         }
         due.sort_by_key(|&(_, index, _)| index);
         for same_set in due.chunk_by(|a, b| a.1 == b.1) {

@@ -1,0 +1,1 @@
+//! Restricted users, managed services, and who may reach the sidecar.

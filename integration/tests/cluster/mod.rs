@@ -1,0 +1,1 @@
+//! The sidecar in front of Redis Cluster.

@@ -1,0 +1,1 @@
+//! Seeded histories, checked against the promises.

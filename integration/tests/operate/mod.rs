@@ -1,0 +1,1 @@
+//! Signals, health checks, logs and the doctor.

@@ -1,0 +1,1 @@
+//! The status page, advice, the audit and the files for monitoring.

@@ -1,0 +1,1 @@
+//! TLS towards Redis, and on the listener.

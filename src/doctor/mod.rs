@@ -1,0 +1,1 @@
+//! Examines a Redis without changing it, and says what works and how to mend the rest.

@@ -1,0 +1,1 @@
+//! Certificates and handshakes, towards Redis and on the listener.
