@@ -34,6 +34,10 @@ impl Socket {
         Self(stream)
     }
 
+    pub fn into_stream(self) -> Box<dyn Stream> {
+        self.0
+    }
+
     pub fn tcp(stream: tokio::net::TcpStream) -> io::Result<Self> {
         stream.set_nodelay(true)?;
         Ok(Self::new(stream))

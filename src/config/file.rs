@@ -74,7 +74,7 @@ impl File {
     }
 }
 
-fn read_text(path: &Path) -> io::Result<String> {
+pub(super) fn read_text(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
     let mut limited = std::fs::File::open(path)?.take(MAX_BYTES + 1);
     limited.read_to_end(&mut bytes)?;

@@ -14,6 +14,7 @@ mod geo;
 mod l1;
 mod limits;
 mod listen;
+mod login;
 mod origin;
 mod pattern;
 mod process;
@@ -23,6 +24,7 @@ mod settings;
 mod status;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod upstream;
 mod values;
 
@@ -42,4 +44,5 @@ pub use process::ProcessSettings;
 pub use rules::{Rule, Rules};
 pub use settings::{Consistency, Settings};
 pub use status::StatusSettings;
+pub use tls::{ListenTls, TlsSettings, crypto_provider};
 pub use upstream::{Address, Credentials, Upstream};

@@ -7,11 +7,12 @@ use std::str::FromStr;
 use std::{env, fmt, thread};
 
 use super::file::File;
+use super::login::Login;
 use super::section::{Overrides, Section};
 use super::{
     Address, AdmissionSettings, Cli, ClusterSettings, ConfigError, EventsSettings, GeoSettings,
-    Invalid, L1Settings, Limits, ListenAddr, ProcessSettings, Rule, Rules, StatusSettings,
-    Upstream, listen, values,
+    Invalid, L1Settings, Limits, ListenAddr, ListenTls, ProcessSettings, Rule, Rules,
+    StatusSettings, TlsSettings, Upstream, listen, values,
 };
 
 const MOST_DEFAULT_THREADS: usize = 4;
@@ -24,6 +25,8 @@ pub struct Settings {
     /// Never empty.
     pub listen: Vec<ListenAddr>,
     pub admin: Option<SocketAddr>,
+    pub tls: TlsSettings,
+    pub listen_tls: Option<ListenTls>,
     pub l1: L1Settings,
     pub geo: GeoSettings,
     pub consistency: Consistency,
@@ -61,7 +64,7 @@ impl Settings {
     pub(super) fn read(file: &File, overrides: Overrides) -> Result<Self, ConfigError> {
         let table = file.parse()?;
         let mut top = Section::top(file, &table, overrides);
-        let upstream = top.get("upstream", Upstream::from_str)?;
+        let mut upstream = top.get("upstream", Upstream::from_str)?;
         let listen = top.list("listen", ListenAddr::from_str)?;
         let admin = top.get("admin", listen::admin)?;
         let consistency = top.get("consistency", Consistency::from_str)?;
@@ -79,10 +82,13 @@ impl Settings {
         let redlock = top.list("redlock", |urls| {
             urls.split(',').map(Upstream::from_str).collect::<Result<Vec<_>, _>>()
         })?;
-        let redlock: Vec<_> = redlock.into_iter().flatten().flatten().collect();
+        let mut redlock: Vec<_> = redlock.into_iter().flatten().flatten().collect();
         if redlock.iter().map(|node| &node.address).collect::<HashSet<_>>().len() < redlock.len() {
             return Err(top.error("redlock", "names a node twice, which would give it two votes"));
         }
+        Login::UPSTREAM.read_into(&mut top, upstream.iter_mut().map(|one| &mut one.credentials))?;
+        Login::REDLOCK.read_into(&mut top, redlock.iter_mut().map(|one| &mut one.credentials))?;
+        let (tls, listen_tls) = (top.table("tls")?, ListenTls::read(top.table("listen_tls")?)?);
         let events = EventsSettings::read_all(top.tables("events")?, &rules)?;
         if !events.is_empty() && !cfg!(feature = "kafka") {
             return Err(top.error("events", "needs a build with the Cargo feature kafka"));
@@ -97,8 +103,11 @@ impl Settings {
                 top.error("standalone", "uses no Redis, so upstream and redlock must not be set")
             );
         }
-        let in_process = standalone
-            .then_some(Upstream { address: Address::Standalone { size }, credentials: None });
+        let in_process = standalone.then_some(Upstream {
+            address: Address::Standalone { size },
+            uses_tls: false,
+            credentials: None,
+        });
         let upstream = upstream.or(in_process).ok_or(ConfigError::at(
             "upstream is required",
             "pass --upstream redis://127.0.0.1:6379, or set it in NEARSIDE_UPSTREAM or a --config file",
@@ -110,10 +119,13 @@ impl Settings {
         if listen.iter().any(|own| is_same(own, &upstream.address)) {
             return Err(top.error("upstream", "is the address that the sidecar listens on"));
         }
+        let uses_tls = upstream.uses_tls || redlock.iter().any(|node| node.uses_tls);
         Ok(Self {
             upstream,
             listen,
             admin: admin.flatten(),
+            tls: TlsSettings::read(tls, uses_tls)?,
+            listen_tls,
             l1,
             geo,
             consistency: consistency.unwrap_or_default(),

@@ -11,11 +11,11 @@ use percent_encoding::percent_decode_str;
 use super::Invalid;
 
 const DEFAULT_PORT: u16 = 6379;
-const DEFAULT_USER: &str = "default";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Upstream {
     pub address: Address,
+    pub uses_tls: bool,
     /// For the sidecar's own housekeeping; never lent to a client.
     pub credentials: Option<Credentials>,
 }
@@ -40,6 +40,20 @@ pub struct Credentials {
     pub password: Bytes,
 }
 
+impl Address {
+    /// The host names and IP addresses in it.
+    pub fn hosts(&self) -> Vec<&str> {
+        match self {
+            Self::Tcp { host, .. } => vec![host],
+            Self::Unix(_) | Self::Standalone { .. } => Vec::new(),
+        }
+    }
+}
+
+impl Credentials {
+    pub(super) const DEFAULT_USER: &str = "default";
+}
+
 // A general URL parser will not do: it refuses `unix://user:password@/path`, and it takes a `/`,
 // `?` or `#` in a pasted password for the end of the host.
 impl FromStr for Upstream {
@@ -54,11 +68,11 @@ impl FromStr for Upstream {
             _ => ("", rest),
         };
         let (location, query) = location.split_once('?').unwrap_or((location, ""));
-        let address = match scheme.to_ascii_lowercase().as_str() {
-            "redis" => tcp_address(location)?,
-            "unix" => unix_address(location)?,
-            "rediss" => return Err(Invalid("TLS is not supported; use redis:// or unix://")),
-            _ => return Err(Invalid("unsupported scheme; use redis:// or unix://")),
+        let (address, uses_tls) = match scheme.to_ascii_lowercase().as_str() {
+            "redis" => (tcp_address(location)?, false),
+            "rediss" => (tcp_address(location)?, true),
+            "unix" => (unix_address(location)?, false),
+            _ => return Err(Invalid("unsupported scheme; use redis://, rediss:// or unix://")),
         };
         match query.strip_prefix("db=") {
             Some(db) => refuse_db(db)?,
@@ -66,7 +80,7 @@ impl FromStr for Upstream {
             None => return Err(Invalid("options after ? are not supported")),
         }
         let credentials = credentials(login)?;
-        Ok(Self { address, credentials })
+        Ok(Self { address, uses_tls, credentials })
     }
 }
 
@@ -119,7 +133,7 @@ fn credentials(login: &str) -> Result<Option<Credentials>, Invalid> {
         .ok_or(Invalid("one word before the @ is ambiguous; write :password@ or user:password@"))?;
     let decode = |text| percent_decode_str(text).collect();
     Ok(Some(Credentials {
-        user: decode(if user.is_empty() { DEFAULT_USER } else { user }),
+        user: decode(if user.is_empty() { Credentials::DEFAULT_USER } else { user }),
         password: decode(password),
     }))
 }
@@ -127,6 +141,7 @@ fn credentials(login: &str) -> Result<Option<Credentials>, Invalid> {
 impl fmt::Display for Upstream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self.address {
+            Address::Tcp { .. } if self.uses_tls => "rediss://",
             Address::Tcp { .. } => "redis://",
             Address::Unix(_) => "unix://",
             Address::Standalone { .. } => "",
@@ -168,6 +183,7 @@ mod tests {
         for (url, shown) in [
             ("redis://cache", "redis://cache:6379"),
             (" REDIS://Cache:7000/0\r", "redis://cache:7000"),
+            ("Rediss://:secret@cache", "rediss://default:***@cache:6379"),
             ("redis://[::1]", "redis://[::1]:6379"),
             ("redis://[::1]:7000/", "redis://[::1]:7000"),
             ("redis://:@cache", "redis://cache:6379"),
@@ -201,7 +217,6 @@ mod tests {
     fn a_wrong_url_is_refused_with_its_cause() {
         for (url, cause) in [
             ("127.0.0.1:6379", "expected a URL"),
-            ("rediss://cache", "TLS"),
             ("http://cache", "scheme"),
             ("redis://cache/2", "db"),
             ("unix:///redis.sock?db=2", "db"),

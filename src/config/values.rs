@@ -58,6 +58,10 @@ pub(super) fn count(text: &str) -> Result<usize, Invalid> {
     }
 }
 
+pub(super) fn text(text: &str) -> Result<String, Invalid> {
+    if text.is_empty() { Err(Invalid("is empty")) } else { Ok(text.to_owned()) }
+}
+
 pub(super) fn switch(text: &str) -> Result<bool, Invalid> {
     match text.trim().to_ascii_lowercase().as_str() {
         "true" | "yes" | "on" => Ok(true),

@@ -17,11 +17,12 @@ use tokio::{
 use super::{METRICS, connection};
 use crate::{
     clock::Time,
-    config::ListenAddr,
+    config::{ListenAddr, ListenTls},
     dispatch::{Arrival, Dispatcher, Handler},
     resp::Output,
     socket::Socket,
     telemetry::Throttle,
+    tls,
 };
 
 const BACKLOG: u32 = 4096;
@@ -71,6 +72,7 @@ impl Listener {
     /// Owns its connections: they close when this future is dropped.
     pub async fn serve(self, dispatcher: Arc<Dispatcher>, room: Arc<Semaphore>) {
         let (mut connections, log) = (JoinSet::new(), Throttle::default());
+        let handshake_log = Arc::<Throttle>::default();
         loop {
             let accepted = tokio::select! {
                 accepted = self.accept() => accepted,
@@ -86,10 +88,13 @@ impl Listener {
                     continue;
                 }
             };
+            let tls = arrival.local.and_then(|_| dispatcher.services().settings.listen_tls.clone());
+            let handshake_log = Arc::clone(&handshake_log);
             let (dispatcher, place) =
                 (Arc::clone(&dispatcher), Arc::clone(&room).try_acquire_owned());
             connections.spawn(async move {
-                let Ok(_place) = place else { return refuse(socket).await };
+                let Ok(_place) = place else { return refuse(socket, tls.is_some()).await };
+                let Some(socket) = secure(socket, tls, &handshake_log).await else { return };
                 METRICS.connections.increment(1);
                 METRICS.clients.increment(1);
                 connection::serve(socket, Handler::new(dispatcher, arrival)).await;
@@ -121,9 +126,27 @@ impl Drop for Listener {
     }
 }
 
-/// With Redis's own words, which clients recognise.
-async fn refuse(mut socket: Socket) {
+async fn secure(socket: Socket, tls: Option<ListenTls>, log: &Throttle) -> Option<Socket> {
+    let Some(tls) = tls else { return Some(socket) };
+    // Boxed, or every connection's task would have room for a handshake.
+    let stream = Box::pin(tls::accept(&tls, socket.into_stream())).await;
+    let report = |error: &io::Error| {
+        // A load balancer's check only connects and hangs up.
+        let is_probe =
+            matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset);
+        if !is_probe && log.allows(Time::now()) {
+            tracing::warn!(%error, "a client's TLS handshake failed");
+        }
+    };
+    Some(Socket::boxed(stream.inspect_err(report).ok()?))
+}
+
+/// With Redis's own words, which clients recognise. There is no room to wait for a TLS handshake.
+async fn refuse(mut socket: Socket, expects_tls: bool) {
     METRICS.refused_connections.increment(1);
+    if expects_tls {
+        return;
+    }
     let mut output = Output::default();
     output.push(b"-ERR max number of clients reached\r\n");
     let _ = std::future::poll_fn(|cx| socket.poll_write(cx, &mut output)).await;

@@ -53,7 +53,7 @@ impl Topology {
         LazyLock::force(&METRICS);
         let topology = Self {
             commons: Commons::new(settings),
-            seed: Dialer::new(&settings.upstream),
+            seed: Dialer::new(&settings.upstream, &settings.tls),
             credentials: settings.upstream.credentials.clone(),
             admission: settings.admission,
             has_cache_keys: false.into(),
@@ -72,6 +72,7 @@ impl Topology {
     pub fn apply(&self, settings: &Settings) {
         let has_cache_keys = settings.rules.iter().any(|rule| rule.cache.is_some());
         self.commons.apply(settings);
+        self.seed.renew(&settings.tls);
         self.has_cache_keys.store(has_cache_keys, Relaxed);
         for shard in self.shards() {
             shard.node.admission().set_has_cache_keys(has_cache_keys);

@@ -1,6 +1,9 @@
 //! One server's breaker, as its links and its clients share it.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::{
+    collections::VecDeque,
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+};
 
 use metrics::Gauge;
 use parking_lot::Mutex;
@@ -10,7 +13,7 @@ use super::{LinkError, METRICS, NodeId};
 use crate::{
     breaker::{Breaker, State},
     clock::Time,
-    telemetry,
+    telemetry::{self, Throttle},
 };
 
 pub struct Health {
@@ -73,5 +76,23 @@ impl Health {
     pub fn until_open_is(&self, open: bool) -> impl Future<Output = ()> + Send + use<> {
         let mut state = self.state.subscribe();
         async move { drop(state.wait_for(|state| (*state == State::Open) == open).await) }
+    }
+}
+
+/// Repeats a cause slowly, yet shows a new one at once: a server that was down may come back with a
+/// bad certificate.
+#[derive(Default)]
+pub(super) struct CauseLog(VecDeque<(String, Throttle)>);
+
+impl CauseLog {
+    const REMEMBERED: usize = 8;
+
+    pub fn allows(&mut self, cause: &impl ToString, now: Time) -> bool {
+        let cause = cause.to_string();
+        if self.0.iter().all(|(known, _)| *known != cause) {
+            self.0.truncate(Self::REMEMBERED - 1);
+            self.0.push_front((cause.clone(), Throttle::default()));
+        }
+        self.0.iter().any(|(known, throttle)| *known == cause && throttle.allows(now))
     }
 }

@@ -7,7 +7,7 @@ use foldhash::HashSet;
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
-use super::{LinkError, METRICS, Node, Wire, error::is_passing_state};
+use super::{LinkError, METRICS, Node, Wire, error::is_passing_state, health::CauseLog};
 use crate::{
     breaker::{Breaker, State},
     clock::Time,
@@ -84,10 +84,17 @@ impl Node {
     /// Runs for as long as the sidecar does.
     pub async fn recover(&self, companions: Companions) {
         let (health, log) = (self.health(), Throttle::default());
+        let mut causes = CauseLog::default();
         loop {
             health.until_open_is(true).await;
             sleep(PROBE_PAUSE.mul_f64(0.25 + 0.75 * fastrand::f64())).await;
-            if !matches!(timeout(PROBE_TIMEOUT, self.probe()).await, Ok(Ok(()))) {
+            let probed = timeout(PROBE_TIMEOUT, self.probe()).await;
+            if let Err(error) = probed.unwrap_or(Err(LinkError::Silent(PROBE_TIMEOUT))) {
+                if causes.allows(&error, Time::now()) {
+                    let dialer = self.dialer();
+                    let hint = dialer.hint(&error).filter(|_| self.heard_at() == Time::default());
+                    tracing::warn!(upstream = %dialer.address(), %error, hint, "the breaker stays open");
+                }
                 continue;
             }
             health.change(Breaker::probe_succeeded);

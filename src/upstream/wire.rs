@@ -30,7 +30,23 @@ impl Wire {
     pub async fn connect(dialer: &Dialer) -> Result<Self, LinkError> {
         let socket = Socket::boxed(dialer.dial().await?);
         let (input, scanner, output) = Default::default();
-        Ok(Self { socket, input, scanner, read_size: MIN_READ, output })
+        let mut wire = Self { socket, input, scanner, read_size: MIN_READ, output };
+        if dialer.shows_certificate() {
+            wire.become_stranger().await?;
+        }
+        Ok(wire)
+    }
+
+    /// Redis may log a connection in by its certificate. That user is the sidecar's, and no client's.
+    async fn become_stranger(&mut self) -> Result<(), LinkError> {
+        self.queue(&[b"RESET"]);
+        match self.success().await {
+            // A sentinel has no RESET.
+            Err(LinkError::Refused(reply)) if Frame(&reply).is_error_starting("ERR unknown") => {
+                Ok(())
+            }
+            outcome => outcome.map(drop),
+        }
     }
 
     /// A new RESP2 connection that Redis has let in.

@@ -6,9 +6,10 @@ use std::net::{Shutdown, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use rustls::{ClientConnection, Stream};
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use crate::{Info, PATIENCE, Request, Value};
+use crate::{Info, PATIENCE, Request, Tls, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
@@ -38,11 +39,37 @@ impl From<PathBuf> for Endpoint {
     }
 }
 
+#[derive(Debug)]
+struct Transport {
+    socket: Socket,
+    tls: Option<Box<ClientConnection>>,
+}
+
+impl Read for Transport {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match &mut self.tls {
+            Some(tls) => Stream::new(&mut **tls, &mut self.socket).read(buffer),
+            None => self.socket.read(buffer),
+        }
+    }
+}
+
+impl Transport {
+    fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let Some(tls) = &mut self.tls else {
+            return self.socket.write_all(bytes);
+        };
+        let mut stream = Stream::new(&mut **tls, &mut self.socket);
+        stream.write_all(bytes)?;
+        stream.flush()
+    }
+}
+
 /// Methods panic on an I/O error or a timeout; their `try_` forms return it.
 /// An error *reply* is a [`Value`] like any other.
 #[derive(Debug)]
 pub struct Client {
-    stream: BufReader<Socket>,
+    stream: BufReader<Transport>,
     timeout: Duration,
     /// Pushes that [`Client::reply`] stepped over.
     pushes: VecDeque<Value>,
@@ -65,12 +92,24 @@ impl Client {
         }
         socket.connect(&addr)?;
         let mut client = Self {
-            stream: BufReader::new(socket),
+            stream: BufReader::new(Transport { socket, tls: None }),
             timeout: PATIENCE,
             pushes: VecDeque::new(),
         };
         client.set_timeout(PATIENCE);
         Ok(client)
+    }
+
+    /// Speaks TLS to `localhost` from here on. The handshake comes with the first command.
+    pub fn secured(mut self, tls: &Tls) -> Self {
+        let name = "localhost".try_into().expect("a valid name");
+        let session = ClientConnection::new(tls.client_config(), name).expect("a TLS session");
+        self.stream.get_mut().tls = Some(Box::new(session));
+        self
+    }
+
+    pub(crate) fn secured_if(self, tls: Option<&Tls>) -> Self {
+        tls.into_iter().fold(self, Self::secured)
     }
 
     /// Sends `HELLO 3` for RESP3, and nothing for RESP2.
@@ -92,7 +131,7 @@ impl Client {
 
     /// The socket, for options, or to clone it and write from another thread.
     pub fn socket(&self) -> &Socket {
-        self.stream.get_ref()
+        &self.stream.get_ref().socket
     }
 
     /// This connection's address as the server sees it. TCP only.
@@ -155,7 +194,7 @@ impl Client {
     }
 
     pub fn try_send_bytes(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.stream.get_mut().write_all(bytes)
+        self.stream.get_mut().send(bytes)
     }
 
     /// Half-closes the connection: the server reads an end of file, and can still reply.

@@ -4,6 +4,7 @@
 //! - [`Cluster`]: several of them, with slots to move and replicas to elect.
 //! - [`Sidecar`]: the binary under test, with its log and counters.
 //! - [`Client`]: a raw connection that shows the exact bytes, or a [`Value`].
+//! - [`Tls`]: a private CA and its certificates, for any of those.
 //! - [`Relay`]: a TCP hop that delays, holds, cuts or silences links.
 //!
 //! Everything blocks, panics on failure and stops what it started when dropped.
@@ -18,6 +19,7 @@ mod redis;
 mod relay;
 mod request;
 mod sidecar;
+mod tls;
 mod value;
 mod wait;
 
@@ -31,5 +33,6 @@ pub use redis::{Redis, RedisBuilder};
 pub use relay::{Direction, Link, Relay};
 pub use request::Request;
 pub use sidecar::{Sidecar, SidecarBuilder};
+pub use tls::Tls;
 pub use value::Value;
 pub use wait::{PATIENCE, eventually, eventually_some, within};

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::{Client, Flavour, Info, Port, Process, Value, eventually};
+use crate::{Client, Flavour, Info, Port, Process, Tls, Value, eventually};
 
 const SOCKET: &str = "redis.sock";
 
@@ -20,6 +20,7 @@ pub struct RedisBuilder {
     args: Vec<String>,
     password: Option<String>,
     unix_socket: bool,
+    tls: Option<Tls>,
 }
 
 impl RedisBuilder {
@@ -41,6 +42,16 @@ impl RedisBuilder {
         self
     }
 
+    /// Speaks only TLS, to replicas and other nodes too, and requires a client certificate.
+    /// [`Redis::client`] and [`Redis::url`] follow.
+    pub fn tls(mut self, tls: &Tls) -> Self {
+        self.tls = Some(tls.clone());
+        self.args(["--tls-replication", "yes", "--tls-cluster", "yes"])
+            .args(["--tls-ca-cert-file", &tls.ca().to_string_lossy()])
+            .args(["--tls-cert-file", &tls.cert.to_string_lossy()])
+            .args(["--tls-key-file", &tls.key.to_string_lossy()])
+    }
+
     pub fn replica_of(self, primary: SocketAddr) -> Self {
         let (host, port) = (primary.ip().to_string(), primary.port().to_string());
         self.args(["--replicaof", &host, &port])
@@ -59,8 +70,13 @@ impl RedisBuilder {
 
     fn launch(&self, port: &Port, dir: &Path) -> Process {
         let mut command = Command::new(self.flavour.server());
+        let number = port.number().to_string();
+        match self.tls {
+            Some(_) => command.args(["--port", "0", "--tls-port", &number]),
+            None => command.args(["--port", &number]),
+        };
         command
-            .args(["--port", &port.number().to_string(), "--save", ""])
+            .args(["--save", ""])
             .args(DEFAULTS.split_whitespace())
             .arg("--dir")
             .arg(dir);
@@ -71,7 +87,7 @@ impl RedisBuilder {
         eventually("the server answers", || {
             assert!(process.is_running(), "{} did not start", self.flavour);
             Client::try_connect(port.addr())
-                .and_then(|mut client| client.try_call("PING"))
+                .and_then(|client| client.secured_if(self.tls.as_ref()).try_call("PING"))
                 .is_ok_and(|reply| !matches!(reply, Value::Error(e) if e.starts_with("LOADING")))
         });
         process
@@ -97,6 +113,7 @@ impl Redis {
             args: Vec::new(),
             password: None,
             unix_socket: false,
+            tls: None,
         }
     }
 
@@ -109,7 +126,8 @@ impl Redis {
     }
 
     pub fn url(&self) -> String {
-        format!("redis://{}", self.addr())
+        let scheme = self.settings.tls.as_ref().map_or("redis", |_| "rediss");
+        format!("{scheme}://{}", self.addr())
     }
 
     pub fn socket_path(&self) -> PathBuf {
@@ -123,7 +141,7 @@ impl Redis {
     /// A new RESP2 connection straight to the server.
     #[track_caller]
     pub fn client(&self) -> Client {
-        let mut client = Client::connect(self.addr());
+        let mut client = Client::connect(self.addr()).secured_if(self.settings.tls.as_ref());
         if let Some(password) = &self.settings.password {
             client.ok(["AUTH", password]);
         }

@@ -9,7 +9,7 @@ use std::{env, fs};
 
 use tempfile::TempDir;
 
-use crate::{Client, Endpoint, Info, PATIENCE, Process, Signal, eventually_some};
+use crate::{Client, Endpoint, Info, PATIENCE, Process, Signal, Tls, eventually_some};
 
 const ANY_PORT: &str = "127.0.0.1:0";
 const SOCKET: &str = "nearside.sock";
@@ -19,6 +19,7 @@ pub struct SidecarBuilder {
     command: Command,
     dir: TempDir,
     default_listeners: bool,
+    listen_tls: Option<Tls>,
 }
 
 impl SidecarBuilder {
@@ -42,6 +43,20 @@ impl SidecarBuilder {
         fs::write(&path, contents).expect("the config file is written");
         self.command.arg("--config").arg(path);
         self
+    }
+
+    /// Trusts the CA, and shows the certificate, when a URL asks for TLS.
+    pub fn upstream_tls(self, tls: &Tls) -> Self {
+        self.env("NEARSIDE_TLS_CA", tls.ca())
+            .env("NEARSIDE_TLS_CERT", &tls.cert)
+            .env("NEARSIDE_TLS_KEY", &tls.key)
+    }
+
+    /// Speaks TLS to apps. [`Sidecar::client`] and [`Sidecar::url`] follow.
+    pub fn listen_tls(mut self, tls: &Tls) -> Self {
+        self.listen_tls = Some(tls.clone());
+        self.env("NEARSIDE_LISTEN_TLS_CERT", &tls.cert)
+            .env("NEARSIDE_LISTEN_TLS_KEY", &tls.key)
     }
 
     /// Listens on [`Sidecar::socket_path`] as well.
@@ -73,6 +88,7 @@ impl SidecarBuilder {
         Sidecar {
             listeners: field("listen=").split(',').map(endpoint).collect(),
             admin: field("admin=").parse().ok(),
+            tls: self.listen_tls,
             process,
             _dir: self.dir,
         }
@@ -105,6 +121,7 @@ pub struct Sidecar {
     process: Process,
     listeners: Vec<Endpoint>,
     admin: Option<SocketAddr>,
+    tls: Option<Tls>,
     _dir: TempDir,
 }
 
@@ -121,6 +138,7 @@ impl Sidecar {
             command,
             dir: TempDir::new().expect("a scratch directory"),
             default_listeners: true,
+            listen_tls: None,
         }
     }
 
@@ -147,13 +165,14 @@ impl Sidecar {
     }
 
     pub fn url(&self) -> String {
-        format!("redis://{}", self.addr())
+        let scheme = self.tls.as_ref().map_or("redis", |_| "rediss");
+        format!("{scheme}://{}", self.addr())
     }
 
     /// A new RESP2 connection that has sent nothing.
     #[track_caller]
     pub fn client(&self) -> Client {
-        Client::connect(self.addr())
+        Client::connect(self.addr()).secured_if(self.tls.as_ref())
     }
 
     /// `INFO nearside`, read on a new anonymous connection.

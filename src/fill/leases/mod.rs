@@ -101,7 +101,7 @@ impl Leases {
             false => settings
                 .redlock
                 .iter()
-                .map(|node| Pool::new(Dialer::new(node), node.credentials.as_ref()))
+                .map(|node| Pool::new(Dialer::new(node, &settings.tls), node.credentials.as_ref()))
                 .collect(),
         };
         let table = predecessor.map(|leases| Arc::clone(&leases.table)).unwrap_or_default();

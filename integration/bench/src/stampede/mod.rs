@@ -142,7 +142,7 @@ impl Outcome {
         fills.sort_unstable();
         for read in &record.reads {
             let first = fills.get(fills.partition_point(|&fill| fill < read.start));
-            if let Some(&fill) = first.filter(|fill| read.contains(fill)) {
+            if let Some(&fill) = first.filter(|fill| read.contains(*fill)) {
                 self.waiters.requests += 1;
                 self.waiters.record(read.end - fill);
             }

@@ -1,1 +1,0 @@
-//! Certificates and handshakes, towards Redis and on the listener.
