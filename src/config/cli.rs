@@ -22,6 +22,10 @@ pub struct Cli {
     #[arg(long, global = true, value_name = "ADDR")]
     listen: Vec<String>,
 
+    /// off lets other hosts in although Redis needs no password [default: on]
+    #[arg(long, global = true, value_name = "on|off")]
+    protected_mode: Option<String>,
+
     /// Where to serve HTTP /metrics [default: off]
     #[arg(long, global = true, value_name = "ADDR")]
     admin: Option<String>,
@@ -76,6 +80,7 @@ impl Cli {
             "upstream" => self.upstream.as_slice(),
             "standalone" => self.standalone.as_slice(),
             "listen" => &self.listen,
+            "protected_mode" => self.protected_mode.as_slice(),
             "admin" => self.admin.as_slice(),
             "l1.size" => self.l1_size.as_slice(),
             "l1.ttl" => self.l1_ttl.as_slice(),

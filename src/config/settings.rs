@@ -24,6 +24,8 @@ pub struct Settings {
     pub upstream: Upstream,
     /// Never empty.
     pub listen: Vec<ListenAddr>,
+    /// Keeps other hosts out while Redis needs no password.
+    pub protected_mode: bool,
     pub admin: Option<SocketAddr>,
     pub tls: TlsSettings,
     pub listen_tls: Option<ListenTls>,
@@ -66,6 +68,7 @@ impl Settings {
         let mut top = Section::top(file, &table, overrides);
         let mut upstream = top.get("upstream", Upstream::from_str)?;
         let listen = top.list("listen", ListenAddr::from_str)?;
+        let protected_mode = top.get("protected_mode", values::switch)?;
         let admin = top.get("admin", listen::admin)?;
         let consistency = top.get("consistency", Consistency::from_str)?;
         let threads = top.get("threads", threads)?;
@@ -123,6 +126,7 @@ impl Settings {
         Ok(Self {
             upstream,
             listen,
+            protected_mode: protected_mode.unwrap_or(true),
             admin: admin.flatten(),
             tls: TlsSettings::read(tls, uses_tls)?,
             listen_tls,

@@ -16,6 +16,7 @@ use std::sync::{
 use parking_lot::RwLock;
 pub use redirect::Redirect;
 pub use shard::Shard;
+pub use view::View;
 
 use crate::{
     clock::{AtomicTime, Time},

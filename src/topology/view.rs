@@ -9,7 +9,7 @@ use crate::{
 };
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(super) struct View {
+pub struct View {
     /// Rises with each failover, so a node that is cut off shows a lower one.
     pub epoch: u64,
     pub ranges: Vec<(RangeInclusive<KeySlot>, Address)>,

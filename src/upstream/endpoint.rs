@@ -62,9 +62,15 @@ impl Endpoint {
         &self,
         exchange: impl Future<Output = Result<T, LinkError>>,
     ) -> Result<T, LinkError> {
-        let timeout = self.commons.timeout();
-        tokio::time::timeout(timeout, exchange).await.unwrap_or(Err(LinkError::Silent(timeout)))
+        in_time(self.commons.timeout(), exchange).await
     }
+}
+
+pub async fn in_time<T>(
+    timeout: std::time::Duration,
+    exchange: impl Future<Output = Result<T, LinkError>>,
+) -> Result<T, LinkError> {
+    tokio::time::timeout(timeout, exchange).await.unwrap_or(Err(LinkError::Silent(timeout)))
 }
 
 /// HELLO needs no rights, and both authenticates and sets the protocol.

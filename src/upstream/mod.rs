@@ -29,7 +29,7 @@ mod wire;
 pub use barrier::{Barrier, Peers};
 pub use commons::Commons;
 pub use dialer::Dialer;
-pub use endpoint::hello;
+pub use endpoint::{hello, in_time};
 pub use error::LinkError;
 pub use follower::{FeedLink, Follower, Subscriber};
 pub use gate::Gate;

@@ -1,1 +1,3 @@
 //! Restricted users, managed services, and who may reach the sidecar.
+
+mod doctor;

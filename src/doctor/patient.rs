@@ -1,0 +1,87 @@
+//! The server under examination, and the ways to ask it something.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+
+use crate::{
+    config::{Credentials, Settings},
+    resp::{Frame, Protocol},
+    topology::View,
+    upstream::{Dialer, LinkError, Wire, hello, in_time},
+};
+
+pub(super) struct Patient {
+    dialer: Arc<Dialer>,
+    credentials: Option<Credentials>,
+    timeout: Duration,
+    /// In RESP2, where every command has a reply.
+    wire: Wire,
+    greeting: Bytes,
+}
+
+impl Patient {
+    pub async fn admit(
+        dialer: Arc<Dialer>,
+        credentials: Option<&Credentials>,
+        settings: &Settings,
+    ) -> Result<Self, LinkError> {
+        let timeout = settings.limits.timeout;
+        let greeting = async {
+            let mut wire = Wire::connect(&dialer).await?;
+            wire.queue(&hello(Protocol::Resp2, credentials));
+            Ok((wire.success().await?, wire))
+        };
+        let (greeting, wire) = in_time(timeout, greeting).await?;
+        Ok(Self { dialer, credentials: credentials.cloned(), timeout, wire, greeting })
+    }
+
+    /// The name of the user that the doctor has logged in as.
+    pub fn user(&self) -> String {
+        let name = self.credentials.as_ref().map_or(&b"default"[..], |given| &given.user);
+        String::from_utf8_lossy(name).into_owned()
+    }
+
+    /// A field of the reply to HELLO.
+    pub fn says(&self, field: &str) -> String {
+        let items = || Frame(&self.greeting).items();
+        let mut pairs = items().step_by(2).zip(items().skip(1).step_by(2));
+        let found = pairs.find(|(name, _)| name.text() == Some(field.as_bytes()));
+        found.map(|(_, value)| value.lossy_text()).unwrap_or_default()
+    }
+
+    pub fn is_in_cluster(&self) -> bool {
+        self.says("mode") == "cluster"
+    }
+
+    /// Sends a command whose words are apart by spaces.
+    pub async fn ask(&mut self, command: &str) -> Result<Bytes, LinkError> {
+        in_time(self.timeout, exchange(&mut self.wire, command)).await
+    }
+
+    /// Sends commands on a connection that is closed afterwards, whatever state they leave it in.
+    /// It stops at the first error, and gives the last reply.
+    pub async fn ask_apart(&self, commands: &[&str]) -> Result<Bytes, LinkError> {
+        let asking = async {
+            let mut wire = Wire::log_in(&self.dialer, self.credentials.as_ref()).await?;
+            let mut reply = Bytes::new();
+            for command in commands {
+                reply = exchange(&mut wire, command).await?;
+                if Frame(&reply).is_error() {
+                    break;
+                }
+            }
+            Ok(reply)
+        };
+        in_time(self.timeout, asking).await
+    }
+
+    pub async fn view(&mut self) -> Result<View, LinkError> {
+        in_time(self.timeout, View::ask(&mut self.wire, &self.dialer.address())).await
+    }
+}
+
+async fn exchange(wire: &mut Wire, command: &str) -> Result<Bytes, LinkError> {
+    wire.queue(&command.split(' ').map(str::as_bytes).collect::<Vec<_>>());
+    wire.reply().await
+}
