@@ -5,6 +5,7 @@ mod geo;
 mod growth;
 mod keys;
 mod lookup;
+mod spread;
 mod table;
 
 pub use fills::{Probe, Store};
@@ -12,6 +13,7 @@ pub use geo::Geo;
 pub use growth::{Growth, script_can_grow};
 pub use keys::Keys;
 pub use lookup::lookup;
+pub use spread::{Layout, Merge, Spread};
 pub use table::TABLE;
 
 use crate::resp::{Request, Shape};

@@ -193,6 +193,14 @@ impl Conversation {
         self.appendix = Some(appendix);
     }
 
+    /// Lets the next command, or the whole transaction that it begins, use a slot being imported.
+    pub fn send_asking(&mut self) {
+        if self.awaited.is_empty() && !self.in_multi {
+            self.link.wire.queue(&[b"ASKING"]);
+            self.hidden += 1;
+        }
+    }
+
     pub fn takes_writes(&self) -> bool {
         self.takes_writes
     }

@@ -1,18 +1,20 @@
-//! What a client connection talks to.
+//! What a client connection talks to: a session, or in front of a cluster, a router.
 
 use std::{sync::Arc, task::Context};
 
-use super::{Arrival, Dispatcher, Input, Turn, session::Session};
+use super::{Arrival, Dispatcher, Input, Turn, cluster::Router, session::Session};
 use crate::{config::Limits, resp::Output};
 
 pub struct Handler {
     dispatcher: Arc<Dispatcher>,
+    /// Serves a cluster's client only until it has been let in.
     session: Session,
+    router: Option<Box<Router>>,
 }
 
 impl Handler {
     pub fn new(dispatcher: Arc<Dispatcher>, arrival: Arrival) -> Self {
-        Self { session: Session::new(dispatcher.services(), arrival), dispatcher }
+        Self { session: Session::new(dispatcher.services(), arrival), dispatcher, router: None }
     }
 
     /// Does all that can be done now.
@@ -21,7 +23,24 @@ impl Handler {
         if self.session.services.is_replaced() {
             self.session.renew(self.dispatcher.services());
         }
-        self.session.poll(cx, input, output)
+        loop {
+            if let Some(router) = &mut self.router {
+                if router.services.is_replaced() {
+                    router.renew(self.dispatcher.services());
+                }
+                let turn = router.poll(cx, input, output);
+                let Some(profile) = router.leaves_with() else { return turn };
+                self.session.client.profile.clone_from(profile);
+                self.router = None;
+            }
+            self.session.avoid_dead_node();
+            let turn = self.session.poll(cx, input, output);
+            if !(self.session.needs_a_router() && self.session.is_idle()) {
+                return turn;
+            }
+            let unused = Session::new(self.dispatcher.services(), self.arrival());
+            self.router = Some(Router::succeeding(&std::mem::replace(&mut self.session, unused)));
+        }
     }
 
     pub fn arrival(&self) -> Arrival {
@@ -34,11 +53,11 @@ impl Handler {
 
     /// Whether closing it now would cut no request or transaction short.
     pub fn is_idle(&self) -> bool {
-        self.session.is_idle()
+        self.router.as_ref().map_or_else(|| self.session.is_idle(), |router| router.is_idle())
     }
 
     /// Whether its client waits for something that may never come, as in BLPOP.
     pub fn is_blocked(&self) -> bool {
-        self.session.is_blocked()
+        self.router.as_ref().map_or_else(|| self.session.is_blocked(), |router| router.is_blocked())
     }
 }

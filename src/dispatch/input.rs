@@ -12,6 +12,8 @@ pub struct Input {
     pub buffer: BytesMut,
     /// The client has finished sending.
     pub ended: bool,
+    /// Later requests of the same client stand elsewhere.
+    pub(super) is_followed: bool,
     pub(super) scanner: RequestScanner,
     /// The offset of the start of `buffer`.
     pub(super) base: Offset,
@@ -40,7 +42,7 @@ impl Input {
 
     /// Whether anything, if only the end, follows the requests that have been started.
     pub(super) fn has_more(&self) -> bool {
-        self.next < self.buffer.len() || self.ended
+        self.next < self.buffer.len() || self.ended || self.is_followed
     }
 
     /// Drops the bytes before `offset`.

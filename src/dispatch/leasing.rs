@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     command::Kind,
-    fill::leases::{Holder, Leases, Rewrite, Writes},
+    fill::leases::{Holder, Rewrite, Writes},
     resp::Output,
 };
 
@@ -28,9 +28,9 @@ pub struct Leasing {
 }
 
 impl Leasing {
-    pub fn new(leases: &Arc<Leases>) -> Box<Self> {
+    pub fn new(holder: Arc<Holder>) -> Box<Self> {
         Box::new(Self {
-            holder: Holder::new(Arc::clone(leases)),
+            holder,
             prepared: None,
             queued: Writes::default(),
             pacing: Pacing::default(),

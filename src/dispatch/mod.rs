@@ -2,12 +2,14 @@
 //!
 //! [`route`] is the decision. A [`Session`] then serves a request in one of four ways:
 //! at once; as a step of its [`pipeline`] on the shared link; in a [`conversation`] on a pinned
-//! link; or as a task, which runs alone and holds up the requests behind it.
+//! link; or as a task, which runs alone and holds up the requests behind it. In front of a
+//! [`cluster`], a client has one session for each node.
 
 mod access;
 mod assembly;
 mod budget;
 mod client;
+mod cluster;
 mod conversation;
 mod fills;
 mod forward;

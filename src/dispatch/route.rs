@@ -28,6 +28,8 @@ pub struct State {
     pub wrote_elsewhere: bool,
     /// The gate has accepted this very request.
     pub vetted: bool,
+    /// The request must come behind ASKING.
+    pub asking: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +54,7 @@ pub enum Route {
 pub fn route(kind: Kind, size: usize, state: State) -> Route {
     use Kind::*;
     match (kind, state.pin) {
+        _ if state.asking && state.admitted => Route::Pinned,
         (Read(reading), Pin::None | Pin::Idle | Pin::ReadsOnly)
             if state.admitted && size <= MAX_SHARED_REQUEST =>
         {
@@ -87,7 +90,7 @@ mod tests {
     use crate::command::TABLE;
 
     fn state(admitted: bool, pin: Pin) -> State {
-        State { admitted, pin, wrote_elsewhere: true, vetted: false }
+        State { admitted, pin, wrote_elsewhere: true, vetted: false, asking: false }
     }
 
     #[test]

@@ -23,12 +23,13 @@ use super::{
 use crate::{
     clock::Time,
     config::Consistency,
+    fill::leases::Holder,
     resp::{Output, RequestLimits, Scan, write},
     upstream::{LinkError, Node, User},
 };
 
 /// With this much unread, a client's requests stop being run. They are still read.
-const MAX_UNREAD: usize = 256 * 1024;
+pub(super) const MAX_UNREAD: usize = 256 * 1024;
 
 const BACKLOG_CHECK_EVERY: usize = 8;
 
@@ -65,6 +66,17 @@ pub enum Turn {
     Close,
 }
 
+impl Turn {
+    #[inline]
+    pub(super) fn after(closing: bool, output: &Output) -> Self {
+        match () {
+            () if closing => Self::Close,
+            () if output.len() >= MAX_UNREAD => Self::OutputFull,
+            () => Self::Waiting,
+        }
+    }
+}
+
 pub struct Session {
     pub(super) services: Arc<Services>,
     pub(super) node: Arc<Node>,
@@ -82,6 +94,10 @@ pub struct Session {
     /// Kept up only under a budget, for a pinned link whose replies are not read.
     pub(super) has_sent_multi: bool,
     pub(super) leasing: Option<Box<Leasing>>,
+    /// It serves one node of a cluster for a router.
+    pub(super) is_lane: bool,
+    /// Its node is importing the slot, and runs a command only on a pinned link, behind ASKING.
+    pub(super) is_asking: bool,
     closing: bool,
 }
 
@@ -92,7 +108,9 @@ impl Session {
         Self {
             task_sets_state: false,
             has_sent_multi: false,
-            leasing: services.leases.as_ref().map(Leasing::new),
+            is_lane: false,
+            is_asking: false,
+            leasing: services.leases.clone().map(Holder::new).map(Leasing::new),
             node: Arc::clone(&services.topology.home().node),
             services,
             client: Client { arrival, ..Client::default() },
@@ -143,11 +161,7 @@ impl Session {
         if input.ended {
             self.wind_down(cx, exhausted);
         }
-        match () {
-            () if self.closing => Turn::Close,
-            () if output.len() >= MAX_UNREAD => Turn::OutputFull,
-            () => Turn::Waiting,
-        }
+        Turn::after(self.closing, output)
     }
 
     /// Requests that arrived before the client finished sending still run, as on Redis.
@@ -206,14 +220,17 @@ impl Session {
             }
             (Some(_), _) if overflowed => {
                 self.closing = true;
-                let text = format!(
-                    "over {subscriber_limit} bytes of messages are unread (limits.subscriber_output)"
-                );
-                output.push(&write::refusal(text));
+                output.push(&Self::unread_messages(subscriber_limit));
             }
             (Some(conversation), _) => conversation.end(now),
             (None, _) => {}
         }
+    }
+
+    pub(super) fn unread_messages(limit: usize) -> Bytes {
+        write::refusal(format!(
+            "over {limit} bytes of messages are unread (limits.subscriber_output)"
+        ))
     }
 
     /// Gives the reply, if the task has answered its request.
@@ -254,6 +271,9 @@ impl Session {
 
     /// Starts requests until one must wait. Tells whether no whole request is left.
     fn start_requests(&mut self, input: &mut Input, output: &mut Output, now: Time) -> bool {
+        if self.needs_a_router() {
+            return false;
+        }
         while output.len() < MAX_UNREAD && self.pipeline.room() > 0 {
             let pin =
                 self.conversation.as_ref().map_or(Pin::None, |conversation| conversation.pin());
@@ -338,8 +358,30 @@ impl Session {
     pub(super) fn renew(&mut self, services: Arc<Services>) {
         let holds_a_lease = |leasing: &Leasing| leasing.holder.holds_a_lease(Time::now());
         if self.is_idle() && !self.leasing.as_deref().is_some_and(holds_a_lease) {
-            self.leasing = services.leases.as_ref().map(Leasing::new);
-            self.services = services;
+            let holder = services.leases.clone().map(Holder::new);
+            self.take_on(services, holder);
+        }
+    }
+
+    pub(super) fn take_on(&mut self, services: Arc<Services>, holder: Option<Arc<Holder>>) {
+        (self.services, self.leasing) = (services, holder.map(Leasing::new));
+    }
+
+    /// Whether its client has been let into a cluster. Then it starts no further request.
+    #[inline]
+    pub(super) fn needs_a_router(&self) -> bool {
+        self.services.topology.is_cluster()
+            && !self.is_lane
+            && self.client.user.is_some()
+            && self.conversation.is_none()
+            && !self.closing
+    }
+
+    /// A client that has yet to be let into a cluster can ask any node that works.
+    #[inline]
+    pub(super) fn avoid_dead_node(&mut self) {
+        if self.client.user.is_none() && !self.node.health().is_closed() && self.is_idle() {
+            self.node = Arc::clone(&self.services.topology.home().node);
         }
     }
 

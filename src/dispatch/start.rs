@@ -43,7 +43,7 @@ impl Session {
             conversation.unsent().push(bytes);
             return Start::Took(bytes.len());
         }
-        let reply = write::error(&format!("ERR Protocol error: {error}"));
+        let reply = error.reply();
         if error.is_for_want_of_auth() {
             return Start::Task(access::admit(&self.node, Stranger::IsClosedWith(reply)));
         }
@@ -73,6 +73,7 @@ impl Session {
                 pin,
                 wrote_elsewhere,
                 vetted: self.vetted == Some(incoming.offset),
+                asking: self.is_asking,
             },
         );
         if !self.node.health().is_closed()
@@ -253,6 +254,9 @@ impl Session {
                         | Kind::Unsubscribe(_)
                 );
                 METRICS.forwarded.increment(1);
+                if self.is_asking {
+                    conversation.send_asking();
+                }
                 conversation.expect(kind, request);
                 if request.wire_len() > MAX_SHARED_REQUEST {
                     return Start::HandOver;

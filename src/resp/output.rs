@@ -74,11 +74,20 @@ impl Output {
     }
 
     pub fn into_bytes(mut self) -> Bytes {
+        self.take()
+    }
+
+    /// Takes out all that it holds.
+    pub fn take(&mut self) -> Bytes {
         self.seal_tail();
-        match self.chunks.make_contiguous() {
+        let all = match self.chunks.make_contiguous() {
+            [] => Bytes::new(),
             [only] => std::mem::take(only),
             chunks => chunks.concat().into(),
-        }
+        };
+        self.chunks.clear();
+        self.chunk_bytes = 0;
+        all
     }
 
     fn seal_tail(&mut self) {

@@ -41,6 +41,10 @@ pub enum ProtocolError {
 }
 
 impl ProtocolError {
+    pub fn reply(self) -> bytes::Bytes {
+        write::error(&format!("ERR Protocol error: {self}"))
+    }
+
     /// Whether the same bytes would be fine from an authenticated client.
     pub fn is_for_want_of_auth(self) -> bool {
         matches!(self, Self::UnauthenticatedCount | Self::UnauthenticatedLength)

@@ -16,6 +16,7 @@ use std::sync::{
 use parking_lot::RwLock;
 pub use redirect::Redirect;
 pub use shard::Shard;
+use tokio::{sync::watch, time::timeout};
 pub use view::View;
 
 use crate::{
@@ -33,6 +34,18 @@ declare_metrics! {
     }
 }
 
+/// Every primary of a cluster.
+pub struct Census {
+    /// In the order of their slots.
+    pub primaries: Vec<Arc<Shard>>,
+    /// Changes when any slot changes owner.
+    pub fingerprint: u64,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the cluster's nodes are not known: no node has answered CLUSTER SLOTS")]
+pub struct Unsurveyed;
+
 pub struct Topology {
     pub commons: Arc<Commons>,
     /// The server in the upstream URL, where a cluster can be found again if every known node is gone.
@@ -46,6 +59,8 @@ pub struct Topology {
     shards: RwLock<Vec<Arc<Shard>>>,
     /// When a redirect last changed the slot map, which makes any view from before that stale.
     corrected_at: AtomicTime,
+    /// Of the last view adopted.
+    fingerprint: watch::Sender<Option<u64>>,
 }
 
 impl Topology {
@@ -62,6 +77,7 @@ impl Topology {
             companions,
             shards: RwLock::default(),
             corrected_at: AtomicTime::default(),
+            fingerprint: watch::Sender::default(),
         };
         let first = Shard::open(&topology, 0, Arc::clone(&topology.seed));
         topology.shards.write().push(first);
@@ -112,6 +128,15 @@ impl Topology {
             primaries.push((0, self.home()));
         }
         primaries
+    }
+
+    /// For a command that would be wrong on only some of the primaries. Waits for the first survey.
+    pub async fn census(&self) -> Result<Census, Unsurveyed> {
+        let mut surveys = self.fingerprint.subscribe();
+        let surveyed = timeout(self.commons.timeout(), surveys.wait_for(Option::is_some)).await;
+        let fingerprint = surveyed.ok().and_then(|first| *first.ok()?).ok_or(Unsurveyed)?;
+        let primaries = self.primaries().into_iter().map(|(_, shard)| shard).collect();
+        Ok(Census { primaries, fingerprint })
     }
 
     /// Where a command with no key goes: a shard that works, and the same for every sidecar.

@@ -1,6 +1,6 @@
 //! Keeps the slot map in step with the cluster, which announces no change of owner.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, hash::BuildHasher, sync::Arc, time::Duration};
 
 use tokio::{
     task::JoinSet,
@@ -79,6 +79,8 @@ impl Topology {
         }
         // A slot that is between owners, or a node that has just joined, changes nothing.
         self.assign((0..).zip(owners).filter(|(_, owner)| owner.is_some()));
+        let fingerprint = foldhash::quality::FixedState::default().hash_one(&view.ranges);
+        self.fingerprint.send_replace(Some(fingerprint));
     }
 
     /// A demoted primary is kept while it answers, since it still serves its subscribers.
