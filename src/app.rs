@@ -1,27 +1,38 @@
-//! Builds the parts, owns their tasks, and stops them on a signal.
+//! Builds the parts, owns their tasks, and reloads or stops them on a signal.
+
+mod check;
+mod events;
+mod health;
+mod reload;
+mod room;
+mod shutdown;
 
 use std::{io, sync::Arc};
 
+pub use check::check;
+use events::Events;
+pub use health::ask_health;
+use room::Room;
 use tokio::{
     net::TcpListener,
-    runtime::Builder,
+    runtime::{Builder, Runtime},
     signal::unix::{SignalKind, signal},
-    sync::Semaphore,
+    sync::watch,
     task::JoinSet,
 };
 
 use crate::{
     admin,
-    config::{Address, Limits, Settings},
+    config::{Address, Cgroup, Cli, ConfigError, Settings},
     dispatch::Dispatcher,
     fill::leases,
-    frontend::Listener,
+    frontend::{Drain, Listener, Stage},
 };
-
-const OWN_DESCRIPTORS: usize = 64;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
+    #[error(transparent)]
+    Settings(#[from] ConfigError),
     #[error("cannot listen on {0}: {1}")]
     Listen(String, io::Error),
     #[error("cannot start: {0}")]
@@ -31,95 +42,116 @@ pub enum StartError {
     #[cfg(feature = "kafka")]
     #[error(transparent)]
     Events(#[from] crate::events::SetupError),
-    #[cfg(not(feature = "kafka"))]
-    #[error("[[events]] needs a build with the Cargo feature kafka")]
-    NoKafka,
 }
 
-/// Serves until SIGINT or SIGTERM.
-pub fn run(settings: &Settings) -> Result<(), StartError> {
-    // One thread needs no work stealing, and is faster without it.
-    let mut runtime = if settings.threads == 1 {
-        Builder::new_current_thread()
-    } else {
-        Builder::new_multi_thread()
-    };
-    let runtime = runtime.worker_threads(settings.threads).enable_all().build()?;
-    let outcome = runtime.block_on(serve(settings));
+/// Serves until SIGINT or SIGTERM. On SIGHUP, `cli` gives the settings again.
+pub fn run(cli: Cli, settings: &Settings) -> Result<(), StartError> {
+    warn_of_doubts(settings);
+    let runtime = runtime(settings.threads)?;
+    let outcome = runtime.block_on(serve(Arc::new(cli), settings));
     // A consumer may still be blocked on a Kafka that is down.
     runtime.shutdown_background();
     outcome
 }
 
-/// Clients must not take every descriptor, or the sidecar could not reconnect to Redis.
-fn client_limit(settings: &Settings) -> io::Result<usize> {
-    let Limits { clients, pinned_links, .. } = settings.limits;
-    let descriptors =
-        rlimit::increase_nofile_limit((clients + pinned_links + OWN_DESCRIPTORS) as u64)? as usize;
-    let possible = descriptors.saturating_sub(OWN_DESCRIPTORS).max(descriptors / 2);
-    if possible < clients {
-        tracing::warn!(descriptors, "the limit on open files allows only {possible} clients");
-    }
-    Ok(possible.min(clients))
+fn runtime(threads: usize) -> io::Result<Runtime> {
+    // One thread needs no work stealing, and is faster without it.
+    let mut runtime =
+        if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    runtime.worker_threads(threads).enable_all().build()
 }
 
-async fn serve(settings: &Settings) -> Result<(), StartError> {
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let bind = |address: &_| {
-        Listener::bind(address).map_err(|error| StartError::Listen(address.to_string(), error))
+async fn serve(cli: Arc<Cli>, settings: &Settings) -> Result<(), StartError> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut hangup = signal(SignalKind::hangup())?;
+    let mut sidecar = Sidecar::start(settings).await?;
+    let dispatcher = Arc::clone(&sidecar.dispatcher);
+    let life = async {
+        let reloads = async {
+            while hangup.recv().await.is_some() {
+                sidecar.reload(&cli).await;
+            }
+        };
+        tokio::select! {
+            () = reloads => {}
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+        // Only a second Ctrl-C hurries it, since some supervisors deliver their SIGTERM twice.
+        sidecar.shut_down(async { _ = interrupt.recv().await }).await;
     };
-    let listeners = settings.listen.iter().map(bind).collect::<Result<Vec<_>, _>>()?;
-    let addresses: Vec<_> = listeners.iter().map(|listener| listener.address.to_string()).collect();
+    tokio::select! {
+        () = dispatcher.tidy() => {}
+        () = life => {}
+    }
+    Ok(())
+}
 
-    let dispatcher = Dispatcher::start(settings)?;
-    let services = dispatcher.services();
-    #[cfg(feature = "kafka")]
-    let consumers = crate::invalidate::Consumers::start(
-        settings,
-        &services.topology.home().control,
-        services.leases.as_ref(),
-    )?;
-    #[cfg(not(feature = "kafka"))]
-    if !settings.events.is_empty() {
-        return Err(StartError::NoKafka);
+struct Sidecar {
+    dispatcher: Arc<Dispatcher>,
+    events: Events,
+    room: Room,
+    drain: watch::Sender<Stage>,
+    /// Each ends once it has been drained of its clients.
+    listeners: JoinSet<()>,
+    /// Answers until the very end.
+    _admin: JoinSet<io::Result<()>>,
+}
+
+impl Sidecar {
+    async fn start(settings: &Settings) -> Result<Self, StartError> {
+        let bind = |address: &_| {
+            Listener::bind(address).map_err(|error| StartError::Listen(address.to_string(), error))
+        };
+        let bound = settings.listen.iter().map(bind).collect::<Result<Vec<_>, _>>()?;
+        let addresses: Vec<_> = bound.iter().map(|listener| listener.address.to_string()).collect();
+
+        let dispatcher = Dispatcher::start(settings)?;
+        let mut events = Events::default();
+        events.follow(&dispatcher.services())?;
+        let (mut admin, mut admin_address) = (JoinSet::new(), "off".to_owned());
+        if let Some(address) = settings.admin {
+            let listener = TcpListener::bind(address)
+                .await
+                .map_err(|error| StartError::Listen(address.to_string(), error))?;
+            admin_address = listener.local_addr()?.to_string();
+            admin.spawn(admin::serve(listener, Arc::clone(&dispatcher)));
+        }
+        let mut room = Room::default();
+        room.resize(room::client_limit(&settings.limits)?);
+        let (drain, draining) = Drain::new();
+        let serve = |listener: Listener| {
+            listener.serve(Arc::clone(&dispatcher), room.places(), draining.clone())
+        };
+        let listeners = bound.into_iter().map(serve).collect();
+        announce(settings, &addresses.join(","), &admin_address);
+        Ok(Self { dispatcher, events, room, drain, listeners, _admin: admin })
     }
-    let mut tasks = JoinSet::new();
-    let mut admin_address = "off".to_owned();
-    if let Some(address) = settings.admin {
-        let listener = TcpListener::bind(address)
-            .await
-            .map_err(|error| StartError::Listen(address.to_string(), error))?;
-        admin_address = listener.local_addr()?.to_string();
-        let serving = admin::serve(listener, Arc::clone(&dispatcher));
-        tasks.spawn(async { drop(serving.await) });
-    }
-    let room = Arc::new(Semaphore::new(client_limit(settings)?));
-    for listener in listeners {
-        tasks.spawn(listener.serve(Arc::clone(&dispatcher), Arc::clone(&room)));
+}
+
+/// Points out what is allowed, and probably not meant.
+fn warn_of_doubts(settings: &Settings) {
+    for variable in Settings::unknown_variables() {
+        tracing::warn!(%variable, "no setting has this variable, so it is ignored");
     }
     if let Address::Standalone { size } = settings.upstream.address {
         tracing::warn!(bytes = size, "standalone: there is no Redis, and nothing is saved");
     }
-    tracing::info!(listen = %addresses.join(","),
+    if let Some(limit) = Cgroup::memory_limit().filter(|limit| settings.l1.size >= *limit) {
+        tracing::warn!(limit, "l1.size does not fit in the container's memory limit");
+    }
+}
+
+fn announce(settings: &Settings, listen: &str, admin: &str) {
+    tracing::info!(
+        %listen,
         upstream = %settings.upstream,
-        admin = %admin_address,
+        %admin,
         l1_bytes = settings.l1.size,
         consistency = %settings.consistency,
         threads = settings.threads,
         "Nearside {} is ready",
         env!("CARGO_PKG_VERSION"),
     );
-    tokio::select! {
-        () = dispatcher.tidy() => {}
-        _ = interrupt.recv() => {}
-        _ = terminate.recv() => {}
-    }
-    if let Some(leases) = &services.leases {
-        leases.hand_over().await;
-    }
-    tasks.shutdown().await;
-    #[cfg(feature = "kafka")]
-    consumers.stop().await;
-    Ok(())
 }

@@ -1,5 +1,12 @@
 //! The command line.
 
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use super::file::File;
+use super::section::Overrides;
+use super::{ConfigError, Settings, listen};
+
 /// A Redis-protocol caching sidecar with a coherent in-process L1.
 //
 // Flags stay text here, so that one parser serves flags, variables and the file, and because
@@ -26,15 +33,15 @@ pub struct Cli {
     #[arg(long, global = true, value_name = "on|off")]
     protected_mode: Option<String>,
 
-    /// Where to serve HTTP /metrics [default: off]
+    /// Where to serve the status page, /metrics, /healthz and /readyz [default: off]
     #[arg(long, global = true, value_name = "ADDR")]
     admin: Option<String>,
 
     /// A TOML file of settings; none is read unless it is named
     #[arg(long, global = true, value_name = "FILE")]
-    pub(super) config: Option<std::path::PathBuf>,
+    config: Option<PathBuf>,
 
-    /// Memory for L1, overhead included [default: 256MiB]
+    /// Memory for L1, overhead included [default: 256MiB, or half a container's limit if less]
     #[arg(long, global = true, value_name = "SIZE")]
     l1_size: Option<String>,
 
@@ -58,22 +65,69 @@ pub struct Cli {
     #[arg(long, global = true, value_name = "N")]
     threads: Option<String>,
 
+    /// text, or json for one object a line [default: text]
+    #[arg(long, global = true, value_name = "FORMAT")]
+    log_format: Option<String>,
+
     /// Caught here because clap would print it, and it is usually a URL that lacks its flag.
     #[arg(hide = true, global = true)]
     pub(super) stray: Vec<String>,
 }
 
 const AFTER_HELP: &str = "\
-Each flag has a variable, such as NEARSIDE_L1_SIZE for --l1-size.
-A flag beats its variable, which beats the file.";
+Examples:
+  Stand in front of a Redis; apps then connect to 127.0.0.1:6380
+    nearside --upstream redis://127.0.0.1:6379
+  Also stop stampedes on keys that can be recomputed, and serve the status page
+    nearside --upstream redis://127.0.0.1:6379 --cache-keys 'cache:*' --admin 127.0.0.1:9380
+  Validate a file before a start or a reload
+    nearside check --config sidecar.toml
+
+Each setting has a variable, such as NEARSIDE_L1_SIZE for --l1-size, and NEARSIDE_CONFIG_TEXT can
+hold a whole file. A flag beats its variable, which beats the file.
+
+SIGHUP reloads the settings. SIGTERM finishes the requests in flight and exits.";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::Subcommand)]
 pub enum Subcommand {
     /// Validate and print the settings, connecting to nothing
     Check,
+    /// Exit with 0 if the sidecar at the admin address is alive; for container health checks
+    Health,
+    /// Print a script that completes commands and flags in a shell
+    #[command(after_help = "Example:\n  source <(nearside completions bash)")]
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+}
+
+impl Overrides<'_> {
+    /// The file that a flag or a variable names, or a variable's text in its place.
+    pub(super) fn file(&self) -> Result<File, ConfigError> {
+        const TEXT: &str = "NEARSIDE_CONFIG_TEXT";
+        let path = self.cli.config.clone().or(self.variable("NEARSIDE_CONFIG").map(PathBuf::from));
+        match (path, self.variable(TEXT).map(|text| text.into_string())) {
+            (Some(_), Some(_)) => Err(ConfigError::at(TEXT, "cannot be used together with a file")),
+            (Some(path), None) => File::read(&path),
+            (None, Some(Ok(text))) => Ok(File::new(TEXT.into(), &text)),
+            (None, Some(Err(_))) => Err(ConfigError::at(TEXT, "must be UTF-8")),
+            (None, None) => Ok(File::default()),
+        }
+    }
 }
 
 impl Cli {
+    /// A health check does not see the sidecar's flags, so a flag or a variable of its own is enough.
+    pub fn admin_address(&self) -> Result<SocketAddr, ConfigError> {
+        let variable = || std::env::var("NEARSIDE_ADMIN").ok().filter(|text| !text.is_empty());
+        let admin = match self.admin.clone().or_else(variable) {
+            Some(text) => listen::admin(&text).map_err(|why| ConfigError::at("admin", why))?,
+            None => Settings::load(self).ok().and_then(|settings| settings.admin),
+        };
+        admin.ok_or(ConfigError::at("admin is required", "pass --admin, or set NEARSIDE_ADMIN"))
+    }
+
     /// What was given for a setting, named as in the file.
     pub(super) fn values(&self, setting: &str) -> &[String] {
         match setting {
@@ -88,6 +142,7 @@ impl Cli {
             "cache_keys" => &self.cache_keys,
             "redlock" => &self.redlock,
             "threads" => self.threads.as_slice(),
+            "log_format" => self.log_format.as_slice(),
             _ => &[],
         }
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::section::Section;
-use super::{ConfigError, values};
+use super::{ConfigError, cgroup, values};
 
 #[derive(Clone, Debug)]
 pub struct L1Settings {
@@ -24,6 +24,8 @@ impl Default for L1Settings {
 impl L1Settings {
     pub(super) fn read(mut section: Section) -> Result<Self, ConfigError> {
         let mut l1 = Self::default();
+        // The other half is for buffers, the allocator's slack and the program itself.
+        l1.size = cgroup::fit(l1.size, 2);
         section.set(&mut l1.size, "size", values::size)?;
         section.set(&mut l1.ttl, "ttl", values::duration)?;
         section.set(&mut l1.tracked_keys, "tracked_keys", values::count)?;

@@ -5,6 +5,7 @@
 
 mod admission;
 mod cache;
+mod cgroup;
 mod cli;
 mod cluster;
 mod error;
@@ -30,6 +31,7 @@ mod values;
 
 pub use admission::AdmissionSettings;
 pub use cache::CacheSettings;
+pub use cgroup::Cgroup;
 pub use cli::{Cli, Subcommand};
 pub use cluster::ClusterSettings;
 pub use error::{ConfigError, Invalid};
@@ -40,7 +42,7 @@ pub use limits::Limits;
 pub use listen::ListenAddr;
 pub use origin::{GEOHASH, JsonStep, OriginSettings};
 pub use pattern::{Parts, Pattern, Template};
-pub use process::ProcessSettings;
+pub use process::{LogFormat, ProcessSettings};
 pub use rules::{Rule, Rules};
 pub use settings::{Consistency, Settings};
 pub use status::StatusSettings;

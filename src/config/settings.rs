@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::str::FromStr;
 use std::{env, fmt, thread};
 
@@ -12,7 +11,7 @@ use super::section::{Overrides, Section};
 use super::{
     Address, AdmissionSettings, Cli, ClusterSettings, ConfigError, EventsSettings, GeoSettings,
     Invalid, L1Settings, Limits, ListenAddr, ListenTls, ProcessSettings, Rule, Rules,
-    StatusSettings, TlsSettings, Upstream, listen, values,
+    StatusSettings, TlsSettings, Upstream, cgroup, listen, values,
 };
 
 const MOST_DEFAULT_THREADS: usize = 4;
@@ -55,12 +54,7 @@ impl Settings {
         }
         let env = &|name: &str| env::var_os(name);
         let overrides = Overrides { cli, env };
-        let from_variable = || overrides.variable("NEARSIDE_CONFIG").map(PathBuf::from);
-        let file = match cli.config.clone().or_else(from_variable) {
-            Some(path) => File::read(&path)?,
-            None => File::default(),
-        };
-        Self::read(&file, overrides)
+        Self::read(&overrides.file()?, overrides)
     }
 
     pub(super) fn read(file: &File, overrides: Overrides) -> Result<Self, ConfigError> {
@@ -97,7 +91,8 @@ impl Settings {
             return Err(top.error("events", "needs a build with the Cargo feature kafka"));
         }
         let standalone = top.get("standalone", values::switch)?.unwrap_or(false);
-        let size = top.get("standalone_size", values::size)?.unwrap_or(STANDALONE_SIZE);
+        let size = top.get("standalone_size", values::size)?;
+        let size = size.unwrap_or_else(|| cgroup::fit(STANDALONE_SIZE, 4));
         // Before anything is called missing, since it may only be misspelt.
         top.finish()?;
 

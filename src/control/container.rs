@@ -8,6 +8,8 @@ use std::{
     time::Duration,
 };
 
+use crate::config::Cgroup;
+
 /// The unit of `/proc/self/stat`, on every architecture that Linux still has.
 const TICKS_PER_SECOND: f64 = 100.0;
 
@@ -38,22 +40,12 @@ impl Container {
     /// A cgroup with no quota may be the whole machine, whose load is not the sidecar's concern.
     fn under(root: &Path, threads: usize) -> Self {
         let process = (Source::Process(root.join("proc/self/stat")), threads as f64);
-        let (mount, mut sources) = (root.join("sys/fs/cgroup"), vec![process]);
-        for line in read(&root.join("proc/self/cgroup")).lines() {
-            let [_, controllers, path] = line.splitn(3, ':').collect::<Vec<_>>()[..] else {
-                continue;
-            };
-            // A container may see its own cgroup at the top of the mount, under the host's name.
-            for group in Path::new(path.trim_start_matches('/')).ancestors() {
-                if controllers.is_empty() {
-                    sources.extend(quota_v2(&mount.join(group)));
-                } else if controllers.split(',').any(|controller| controller == "cpu") {
-                    sources.extend(quota_v1(&mount, group));
-                }
-            }
-        }
+        let quotas = Cgroup::all(root, "cpu").into_iter().filter_map(|group| match group {
+            Cgroup::V2(group) => quota_v2(&group),
+            Cgroup::V1 { mount, path } => quota_v1(&mount, &path),
+        });
         let meter = |(source, cores)| Meter { source, cores, last: None };
-        Self { meters: sources.into_iter().map(meter).collect() }
+        Self { meters: [process].into_iter().chain(quotas).map(meter).collect() }
     }
 
     /// The share in use of whichever is scarcest, over the `span` since the last call.
@@ -115,13 +107,7 @@ mod tests {
     /// The load of two threads over a second in which some files change.
     fn load(before: Files<'_>, after: Files<'_>) -> f64 {
         let root = tempfile::tempdir().unwrap();
-        let write = |files: Files<'_>| {
-            for (name, text) in files {
-                let path = root.path().join(name.replace('@', "sys/fs/cgroup"));
-                fs::create_dir_all(path.parent().unwrap()).unwrap();
-                fs::write(path, text).unwrap();
-            }
-        };
+        let write = |files| Cgroup::write_files(root.path(), files);
         write(before);
         let mut container = Container::under(root.path(), 2);
         assert_eq!(container.load(Duration::from_secs(1)), 0.0);

@@ -5,13 +5,17 @@ use std::{
     future::poll_fn,
     ops::ControlFlow,
     pin::Pin,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
     time::Duration,
 };
 
-use tokio::time::{Sleep, sleep};
+use bytes::BytesMut;
+use tokio::time::{Sleep, sleep, timeout};
 
-use super::buffers::{self, READ_SIZE};
+use super::{
+    Drain, Stage,
+    buffers::{self, READ_SIZE},
+};
 use crate::{
     dispatch::{Handler, Input, Turn},
     resp::{Output, write},
@@ -24,6 +28,10 @@ const ROUNDS: usize = 2;
 /// How long a connection that is being closed waits for its client to read any more.
 const LINGER: Duration = Duration::from_secs(10);
 
+/// How long a client that is let go has to hang up. Closing a socket on which requests still arrive
+/// resets it, and that would destroy replies on their way.
+const FAREWELL: Duration = Duration::from_millis(250);
+
 struct Connection {
     socket: Socket,
     handler: Handler,
@@ -35,16 +43,74 @@ struct Connection {
     linger: Option<(usize, Pin<Box<Sleep>>)>,
 }
 
-pub async fn serve(socket: Socket, handler: Handler) {
+pub async fn serve(socket: Socket, handler: Handler, drain: Drain) {
     let (input, output) = Default::default();
     let mut connection =
         Connection { socket, handler, input, output, closing: false, linger: None };
-    while poll_fn(|cx| connection.poll(cx)).await.is_continue() {
+    let _alarm = drain.alarm().await;
+    while !drain.has_begun() {
+        let serving = poll_fn(|cx| match drain.has_begun() {
+            false => connection.poll(cx),
+            true => Poll::Ready(ControlFlow::Continue(())),
+        });
+        if serving.await.is_break() {
+            return;
+        }
         tokio::task::yield_now().await;
     }
+    Box::pin(connection.finish(&drain)).await;
+}
+
+/// Reads and drops what arrives, until the client hangs up.
+fn poll_discard(socket: &mut Socket, cx: &mut Context<'_>) -> Poll<()> {
+    let mut unwanted = BytesMut::with_capacity(READ_SIZE);
+    while let Ok(1..) = ready!(socket.poll_read(cx, &mut unwanted)) {
+        unwanted.clear();
+    }
+    Poll::Ready(())
 }
 
 impl Connection {
+    /// Serves the client until the drain lets it go.
+    async fn finish(mut self, drain: &Drain) {
+        loop {
+            let stage = drain.stage();
+            tokio::select! {
+                flow = poll_fn(|cx| self.poll_finishing(cx, stage)) => match flow {
+                    ControlFlow::Break(()) => break,
+                    ControlFlow::Continue(()) => tokio::task::yield_now().await,
+                },
+                () = drain.past(stage) => {}
+            }
+        }
+        // At once, since that releases its leases.
+        drop(self.handler);
+        let farewell = async {
+            let _ = poll_fn(|cx| self.socket.poll_shutdown(cx)).await;
+            poll_fn(|cx| poll_discard(&mut self.socket, cx)).await;
+        };
+        let _ = timeout(FAREWELL, farewell).await;
+    }
+
+    /// A client is let go as if it had finished sending. So all that has been read is answered, and
+    /// Redis itself ends a blocked pop, which therefore cannot take an item that nobody receives.
+    fn poll_finishing(&mut self, cx: &mut Context<'_>, stage: Stage) -> Poll<ControlFlow<()>> {
+        let flow = self.poll(cx);
+        if self.input.ended || flow == Poll::Ready(ControlFlow::Break(())) {
+            // It may not read its replies until it has sent everything.
+            let _ = poll_discard(&mut self.socket, cx);
+            return flow;
+        }
+        let has_bytes = flow.is_ready() || !self.input.buffer.is_empty() || !self.output.is_empty();
+        let due = match () {
+            () if self.handler.is_idle() && !has_bytes => Stage::Idle,
+            () if self.handler.is_blocked() => Stage::Blocked,
+            () => Stage::Busy,
+        };
+        self.input.ended = stage >= due;
+        if self.input.ended { Poll::Ready(ControlFlow::Continue(())) } else { flow }
+    }
+
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<ControlFlow<()>> {
         buffers::borrow(&mut self.input.buffer, self.output.tail());
         let flow = self.work(cx);

@@ -14,7 +14,7 @@ use tokio::{
     task::JoinSet,
 };
 
-use super::{METRICS, connection};
+use super::{Drain, METRICS, Stage, connection};
 use crate::{
     clock::Time,
     config::{ListenAddr, ListenTls},
@@ -69,14 +69,15 @@ impl Listener {
         }
     }
 
-    /// Owns its connections: they close when this future is dropped.
-    pub async fn serve(self, dispatcher: Arc<Dispatcher>, room: Arc<Semaphore>) {
+    /// Owns its connections: it ends when `drain` has closed them, and they close if it is dropped.
+    pub async fn serve(self, dispatcher: Arc<Dispatcher>, room: Arc<Semaphore>, drain: Drain) {
         let (mut connections, log) = (JoinSet::new(), Throttle::default());
         let handshake_log = Arc::<Throttle>::default();
         loop {
             let accepted = tokio::select! {
                 accepted = self.accept() => accepted,
                 Some(_) = connections.join_next() => continue,
+                () = drain.past(Stage::Serving) => break,
             };
             let (socket, arrival) = match accepted {
                 Ok(client) => client,
@@ -92,15 +93,18 @@ impl Listener {
             let handshake_log = Arc::clone(&handshake_log);
             let (dispatcher, place) =
                 (Arc::clone(&dispatcher), Arc::clone(&room).try_acquire_owned());
+            let drain = drain.clone();
             connections.spawn(async move {
                 let Ok(_place) = place else { return refuse(socket, tls.is_some()).await };
                 let Some(socket) = secure(socket, tls, &handshake_log).await else { return };
                 METRICS.connections.increment(1);
                 METRICS.clients.increment(1);
-                connection::serve(socket, Handler::new(dispatcher, arrival)).await;
+                connection::serve(socket, Handler::new(dispatcher, arrival), drain).await;
                 METRICS.clients.decrement(1);
             });
         }
+        drop(self);
+        while connections.join_next().await.is_some() {}
     }
 
     async fn accept(&self) -> io::Result<(Socket, Arrival)> {

@@ -2,8 +2,10 @@
 
 mod buffers;
 mod connection;
+mod drain;
 mod listener;
 
+pub use drain::{Drain, Stage};
 pub use listener::Listener;
 
 use crate::telemetry::declare_metrics;
