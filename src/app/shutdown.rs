@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::Sidecar;
-use crate::{frontend::Stage, topology::Topology};
+use crate::{admin, frontend::Stage, topology::Topology};
 
 /// How long a blocked command may still take, and how long each of the last two steps has.
 const LONGEST_STEP: Duration = Duration::from_secs(1);
@@ -19,6 +19,7 @@ impl Sidecar {
         let timeout = services.settings.process.shutdown_timeout;
         let (deadline, step) = (start + timeout, LONGEST_STEP.min(timeout / 4));
         tracing::info!(?timeout, "stopping: requests in flight are being finished");
+        admin::begin_draining();
         drain.send_replace(Stage::Idle);
         events.stop();
 

@@ -7,4 +7,4 @@ mod deletes;
 mod delivery;
 mod fills;
 mod fleet;
-mod kafka;
+pub mod kafka;

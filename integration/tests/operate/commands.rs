@@ -1,0 +1,113 @@
+//! The subcommands, the help, and life in a container.
+
+use std::process::Command;
+
+use harness::{Flavour, Port, Redis, SidecarBuilder, eventually};
+
+use super::Contained;
+use crate::support::{nearside, warm};
+
+fn command(words: &str) -> SidecarBuilder {
+    nearside()
+        .without_default_listeners()
+        .args(words.split_whitespace())
+}
+
+#[track_caller]
+fn run(command: SidecarBuilder, code: i32) -> String {
+    let (status, output) = command.run_to_exit();
+    assert_eq!(status.code(), Some(code), "{output}");
+    output
+}
+
+#[test]
+fn variables_alone_set_it_up_with_rules() {
+    let redis = Redis::start(Flavour::any());
+    let rules = "[[rule]]\nkeys = 'cache:*'\ncache = true\nwait = '60s'";
+    let sidecar = Contained::start(&redis.url(), &[("NEARSIDE_CONFIG_TEXT", rules)]);
+    let mut app = sidecar.client();
+    assert!(app.call("GET cache:page").is_nil());
+    app.ok("SET cache:page value");
+    assert_eq!(warm(&mut app, "GET cache:page"), "value");
+    assert_eq!(app.info("nearside").number("leases_won"), 1);
+}
+
+#[test]
+fn health_follows_the_sidecar_and_not_redis() {
+    let (no_redis, port) = (Port::reserve(), Port::reserve());
+    let admin = port.addr().to_string();
+    let upstream = format!("redis://{}", no_redis.addr());
+    let health = || command("health").env("NEARSIDE_ADMIN", &admin);
+    let sidecar = Contained::start(&upstream, &[("NEARSIDE_ADMIN", &admin)]);
+    eventually("it is healthy", || health().run_to_exit().0.success());
+    drop(sidecar);
+    assert!(run(health(), 1).contains("does not answer"));
+    assert!(run(command("health"), 1).contains("admin is required"));
+}
+
+#[test]
+fn settings_in_a_variable_are_blamed_by_its_name() {
+    let check = || command("check --standalone").env("NEARSIDE_CONFIG_TEXT", "\nthreads = 0");
+    assert!(run(check(), 1).contains("NEARSIDE_CONFIG_TEXT, line 2: threads"));
+    assert!(run(check().config(""), 1).contains("together with a file"));
+}
+
+#[test]
+fn a_misspelt_variable_is_pointed_out_without_its_value() {
+    let check = command("check --upstream redis://a")
+        .env("NEARSIDE_UPSTRAEM", "redis://:hunter2@a")
+        .env("NEARSIDE_UPSTREAM", "redis://b")
+        .env("NEARSIDE_LIMITS_CLIENTS", "5")
+        .env("NEARSIDE_SERVICE_HOST", "set by Kubernetes");
+    let output = run(check, 0);
+    assert!(output.contains("variable=NEARSIDE_UPSTRAEM") && !output.contains("hunter2"));
+    assert_eq!(output.matches("is ignored").count(), 1, "{output}");
+}
+
+#[test]
+#[cfg(feature = "kafka")]
+fn check_judges_kafka_properties_and_connects_to_no_broker() {
+    let broker = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = broker.local_addr().unwrap();
+    let check = |property: &str| {
+        command("check --upstream redis://a").config(format!(
+            "[[events]]\nbrokers = '{address}'\ntopic = 't'\nkeys = 'a:{{id}}'\nproperties = '{property}'"
+        ))
+    };
+    let output = run(check("client.id=a"), 0);
+    assert!(
+        output.ends_with("valid.\n") && !output.contains("WARN"),
+        "{output}"
+    );
+    assert!(run(check("no.such=1"), 1).contains("no.such"));
+    broker.set_nonblocking(true).unwrap();
+    assert!(broker.accept().is_err());
+}
+
+#[test]
+fn completions_name_the_commands_and_flags_in_each_shell() {
+    for shell in ["bash", "Zsh", "fish"] {
+        let script = run(command("completions").args([shell]), 0);
+        assert!(script.contains("cache-keys") && script.contains("check"));
+    }
+    let ask = "source <(\"$0\" completions bash); COMP_WORDS=(nearside --upst); COMP_CWORD=1
+        _nearside nearside --upst nearside; echo \"${COMPREPLY[@]}\"";
+    let bash = Command::new("bash")
+        .args(["-c", ask, super::BINARY])
+        .output();
+    assert_eq!(bash.unwrap().stdout, b"--upstream\n");
+}
+
+#[test]
+fn each_example_in_the_help_is_valid() {
+    let help = run(command("--help"), 0);
+    let examples = help
+        .lines()
+        .filter_map(|it| it.strip_prefix("    nearside "));
+    let examples: Vec<_> = examples.collect();
+    assert!(examples.len() >= 3, "{help}");
+    for example in examples {
+        let flags = &example[example.find("--").unwrap()..];
+        run(command(&format!("check {}", flags.replace('\'', ""))), 0);
+    }
+}
