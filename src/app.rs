@@ -25,6 +25,7 @@ use crate::{
     admin,
     config::{Address, Cgroup, Cli, ConfigError, Settings},
     dispatch::Dispatcher,
+    doctor::{self, Exposed, Report},
     fill::leases,
     frontend::{Drain, Listener, Stage},
 };
@@ -33,6 +34,8 @@ use crate::{
 pub enum StartError {
     #[error(transparent)]
     Settings(#[from] ConfigError),
+    #[error(transparent)]
+    Exposed(#[from] Exposed),
     #[error("cannot listen on {0}: {1}")]
     Listen(String, io::Error),
     #[error("cannot start: {0}")]
@@ -52,6 +55,14 @@ pub fn run(cli: Cli, settings: &Settings) -> Result<(), StartError> {
     // A consumer may still be blocked on a Kafka that is down.
     runtime.shutdown_background();
     outcome
+}
+
+pub fn examine(settings: &Settings) -> io::Result<Report> {
+    let runtime = runtime(1)?;
+    let report = runtime.block_on(doctor::examine(settings));
+    // A look-up of a host name may still be blocked.
+    runtime.shutdown_background();
+    Ok(report)
 }
 
 fn runtime(threads: usize) -> io::Result<Runtime> {
@@ -101,6 +112,7 @@ struct Sidecar {
 
 impl Sidecar {
     async fn start(settings: &Settings) -> Result<Self, StartError> {
+        doctor::check_exposure(settings).await?;
         let bind = |address: &_| {
             Listener::bind(address).map_err(|error| StartError::Listen(address.to_string(), error))
         };

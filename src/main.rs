@@ -32,6 +32,13 @@ fn run(cli: Cli) -> Result<ExitCode, Box<dyn Error>> {
             app::check(&settings)?;
             print(format!("{settings:#?}\nThe settings are valid.\n").as_bytes())?;
         }
+        Some(Subcommand::Doctor) => {
+            let report = app::examine(&Settings::load(&cli)?)?;
+            print(report.to_string().as_bytes())?;
+            if !report.is_healthy() {
+                return Ok(ExitCode::FAILURE);
+            }
+        }
         Some(Subcommand::Health) => app::ask_health(cli.admin_address()?)?,
         Some(Subcommand::Completions { shell }) => {
             let mut script = Vec::new();

@@ -41,6 +41,10 @@ impl Sidecar {
 fn keep_fixed(new: &mut Settings, old: &Settings) -> Vec<&'static str> {
     // Compared in full, since its `Debug` hides the password.
     let upstream = std::mem::replace(&mut new.upstream, old.upstream.clone());
+    if upstream.address != old.upstream.address {
+        // The new certificates are meant for the new server.
+        new.tls = old.tls.clone();
+    }
     let differences = [
         ("upstream", upstream != old.upstream),
         ("listen", restore(&mut new.listen, &old.listen)),

@@ -80,6 +80,8 @@ Examples:
     nearside --upstream redis://127.0.0.1:6379
   Also stop stampedes on keys that can be recomputed, and serve the status page
     nearside --upstream redis://127.0.0.1:6379 --cache-keys 'cache:*' --admin 127.0.0.1:9380
+  See whether a Redis is ready for it
+    nearside doctor --upstream redis://127.0.0.1:6379
   Validate a file before a start or a reload
     nearside check --config sidecar.toml
 
@@ -92,6 +94,9 @@ SIGHUP reloads the settings. SIGTERM finishes the requests in flight and exits."
 pub enum Subcommand {
     /// Validate and print the settings, connecting to nothing
     Check,
+    /// Examine Redis without changing it, and say how to fix what does not work
+    #[command(after_help = "Example:\n  nearside doctor --upstream redis://127.0.0.1:6379")]
+    Doctor,
     /// Exit with 0 if the sidecar at the admin address is alive; for container health checks
     Health,
     /// Print a script that completes commands and flags in a shell

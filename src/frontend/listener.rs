@@ -96,7 +96,12 @@ impl Listener {
             let drain = drain.clone();
             connections.spawn(async move {
                 let Ok(_place) = place else { return refuse(socket, tls.is_some()).await };
-                let Some(socket) = secure(socket, tls, &handshake_log).await else { return };
+                let socket = tokio::select! {
+                    biased;
+                    socket = secure(socket, tls, &handshake_log) => socket,
+                    () = drain.past(Stage::Serving) => None,
+                };
+                let Some(socket) = socket else { return };
                 METRICS.connections.increment(1);
                 METRICS.clients.increment(1);
                 connection::serve(socket, Handler::new(dispatcher, arrival), drain).await;

@@ -46,6 +46,22 @@ fn health_follows_the_sidecar_and_not_redis() {
 }
 
 #[test]
+fn the_doctor_reports_and_fails_only_if_something_is_wrong() {
+    let redis = Redis::start(Flavour::any());
+    let doctor = || command("doctor").upstream(redis.url());
+    assert!(run(doctor(), 0).contains("notify-keyspace-events"));
+    redis.client().ok("CONFIG SET requirepass hunter2");
+    assert!(run(doctor(), 1).contains("Fix:"));
+}
+
+#[test]
+fn it_does_not_start_if_that_would_open_redis_to_the_network() {
+    let redis = Redis::start(Flavour::any());
+    let output = run(command("--listen 0.0.0.0:0").upstream(redis.url()), 1);
+    assert!(output.contains("--protected-mode off"), "{output}");
+}
+
+#[test]
 fn settings_in_a_variable_are_blamed_by_its_name() {
     let check = || command("check --standalone").env("NEARSIDE_CONFIG_TEXT", "\nthreads = 0");
     assert!(run(check(), 1).contains("NEARSIDE_CONFIG_TEXT, line 2: threads"));
