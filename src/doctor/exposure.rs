@@ -39,7 +39,9 @@ pub async fn check_exposure(settings: &Settings) -> Result<(), Exposed> {
     let Some(listener) = public_listener(settings).filter(|_| settings.protected_mode) else {
         return Ok(());
     };
-    match in_time(PATIENCE, Wire::log_in(&Dialer::new(&settings.upstream), None)).await {
+    match in_time(PATIENCE, Wire::log_in(&Dialer::new(&settings.upstream, &settings.tls), None))
+        .await
+    {
         Ok(_) => Err(Exposed(listener.clone())),
         Err(_) => Ok(()),
     }

@@ -23,7 +23,7 @@ use crate::{
 
 /// Looks at the upstream, or at each primary if it is a cluster, and at each lock node.
 pub async fn examine(settings: &Settings) -> Report {
-    let seed = Dialer::new(&settings.upstream);
+    let seed = Dialer::new(&settings.upstream, &settings.tls);
     let mut whole = Section::new(&settings.upstream);
     let mut nodes = Vec::new();
     if seed.standalone().is_some() {
@@ -36,7 +36,8 @@ pub async fn examine(settings: &Settings) -> Report {
     for node in &settings.redlock {
         let mut section = Section::new(format_args!("Lock node {node}"));
         let examining = async {
-            let (dialer, credentials) = (Dialer::new(node), node.credentials.as_ref());
+            let (dialer, credentials) =
+                (Dialer::new(node, &settings.tls), node.credentials.as_ref());
             let mut patient = Patient::admit(dialer, credentials, settings).await?;
             checks::lock_node(&mut patient, settings, &mut section).await
         };
