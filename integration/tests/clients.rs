@@ -4,13 +4,18 @@ use std::env;
 use std::path::Path;
 use std::process::Command;
 
-use harness::{Flavour, Process, tools_dir};
+use harness::{Flavour, Process, Sidecar, tools_dir};
 
+use crate::cluster::clustered;
 use crate::support::stack;
 
 /// Runs one script against a new sidecar, and returns the hits that it got.
-fn passes(mut interpreter: Command, script: &str) -> u64 {
+fn passes(interpreter: Command, script: &str) -> u64 {
     let (_redis, sidecar) = stack(Flavour::any());
+    passes_on(&sidecar, interpreter, script)
+}
+
+fn passes_on(sidecar: &Sidecar, mut interpreter: Command, script: &str) -> u64 {
     let clients = Path::new(env!("CARGO_MANIFEST_DIR")).join("integration/clients");
     interpreter
         .arg(clients.join(script))
@@ -65,4 +70,12 @@ fn ioredis_works_and_gets_hits() {
 #[test]
 fn bullmq_runs_its_jobs() {
     passes(node(), "node/bullmq.js");
+}
+
+#[test]
+fn cluster_clients_and_plain_ones_work_in_front_of_a_cluster() {
+    let (_cluster, sidecar) = clustered(Flavour::any());
+    let hits = passes_on(&sidecar, python(), "python/redis_py_cluster.py");
+    assert!(hits > 0);
+    assert!(passes_on(&sidecar, node(), "node/ioredis_cluster.js") > hits);
 }

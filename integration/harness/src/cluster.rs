@@ -100,6 +100,22 @@ impl Cluster {
         }
     }
 
+    /// Until every node names the same owner for each slot.
+    pub fn await_agreement(&self) {
+        let view = |node: &Redis| {
+            let slots = node.client().call("CLUSTER SLOTS");
+            let owned = slots
+                .items()
+                .iter()
+                .map(|range| range.items()[..3].to_vec());
+            owned.collect::<Vec<_>>()
+        };
+        eventually("the nodes agree", || {
+            let first = view(&self.nodes[0]);
+            self.nodes.iter().all(|node| view(node) == first)
+        });
+    }
+
     /// The first node's URL.
     pub fn url(&self) -> String {
         self.nodes[0].url()

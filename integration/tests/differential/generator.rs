@@ -161,7 +161,9 @@ impl<'a> Episode<'a> {
     }
 
     fn scripted_write(&mut self) -> Args {
-        let eval = ["EVAL", catalogue::CALL_SCRIPT, "0"].map(Vec::from);
+        // The key that it declares is not one that it writes.
+        let declared = self.tag() + "declared";
+        let eval = ["EVAL", catalogue::CALL_SCRIPT, "1", &declared].map(Vec::from);
         [eval.into(), self.announced_write()].concat()
     }
 
@@ -228,17 +230,18 @@ impl<'a> Episode<'a> {
         }
     }
 
+    /// Keeps the episode's keys in one slot of a cluster.
+    fn tag(&self) -> String {
+        format!("{{{}{}}}", self.family.kind, self.number)
+    }
+
     fn key(&mut self) -> Vec<u8> {
         let suffix: &[u8] = if self.rng.bool() {
             b""
         } else {
             b":a long name, not all of it text \xff\r\n"
         };
-        [
-            format!("{}{}", self.family.kind, self.number).as_bytes(),
-            suffix,
-        ]
-        .concat()
+        [self.tag().as_bytes(), suffix].concat()
     }
 
     fn choose<T>(&mut self, options: impl Iterator<Item = T>) -> T {

@@ -4,6 +4,7 @@
 //! plays seeded sequences on any arrangement of them.
 
 mod catalogue;
+mod cluster;
 mod forms;
 mod generator;
 pub mod normalise;
