@@ -39,7 +39,11 @@ impl Services {
         topology: Arc<Topology>,
         predecessor: Option<&Leases>,
     ) -> Result<Arc<Self>, leases::SetupError> {
-        let loader = Arc::new(Loader { rules: settings.rules.clone(), l1_ttl: settings.l1.ttl });
+        let loader = Arc::new(Loader {
+            rules: settings.rules.clone(),
+            l1_ttl: settings.l1.ttl,
+            is_strict: settings.consistency == Consistency::Strict,
+        });
         Ok(Arc::new(Self {
             settings: settings.clone(),
             limits: settings.limits.clone(),

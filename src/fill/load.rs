@@ -21,6 +21,8 @@ use crate::{
 
 /// Lifetimes are shortened by up to this share, so that entries loaded together expire apart.
 const TTL_SPREAD: f64 = 0.2;
+/// While its slot is moving, a missing key is created on the other node, and nobody announces that.
+const MISSING_IN_CLUSTER: Duration = Duration::from_millis(900);
 /// The TTL of a key or field that does not exist.
 pub(super) const MISSING: i64 = -2;
 pub(super) const TRACK_NEXT: &[u8] = b"*3\r\n$6\r\nCLIENT\r\n$7\r\nCACHING\r\n$3\r\nYES\r\n";
@@ -43,6 +45,7 @@ pub struct Answer {
 pub struct Loader {
     pub rules: Rules,
     pub l1_ttl: Duration,
+    pub is_strict: bool,
 }
 
 struct Key {
@@ -60,6 +63,7 @@ pub(super) struct Load {
     keys: SmallVec<[Key; 1]>,
     arguments_len: usize,
     per_key: bool,
+    is_strict: bool,
     shape: Shape,
     protocol: Protocol,
     sent: Time,
@@ -116,6 +120,7 @@ impl Loader {
             keys,
             arguments_len: read.arguments().len(),
             per_key: read.reading == Reading::PerKey,
+            is_strict: self.is_strict,
             shape: read.shape(),
             protocol: read.protocol,
             sent: now,
@@ -188,10 +193,14 @@ impl Load {
                 ttl = Some(probe);
             }
             expiries.push(ttl.filter(|_| granted).and_then(|ttl| expiry(ttl, self.sent)));
-            // Each miss on a cache key must be seen, to be given a lease or made to wait.
-            let key = &mut self.keys[index];
-            if key.longest_lead.is_some() && ttl.and_then(Frame::integer) == Some(MISSING) {
-                key.interest = Interest::Share;
+            if ttl.and_then(Frame::integer) == Some(MISSING) {
+                let (key, is_in_cluster) = (&mut self.keys[index], self.link.is_in_cluster());
+                // Each miss on a cache key must be seen, to be given a lease or made to wait.
+                if key.longest_lead.is_some() || (is_in_cluster && self.is_strict) {
+                    key.interest = Interest::Share;
+                } else if is_in_cluster {
+                    key.l1_ttl = key.l1_ttl.min(MISSING_IN_CLUSTER);
+                }
             }
         }
         // L1 first: the reader's next request must find the reply there.

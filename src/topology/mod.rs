@@ -13,7 +13,8 @@ use std::sync::{
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use parking_lot::RwLock;
+use foldhash::HashMap;
+use parking_lot::{Mutex, RwLock};
 pub use redirect::Redirect;
 pub use shard::Shard;
 use tokio::{sync::watch, time::timeout};
@@ -33,6 +34,9 @@ declare_metrics! {
         gauge nodes "Redis primaries that the sidecar keeps links to.",
     }
 }
+
+/// A move that has given no ASK for this long may have been called off and begun again.
+const MOVE_MEMORY: std::time::Duration = std::time::Duration::from_secs(1);
 
 /// Every primary of a cluster.
 pub struct Census {
@@ -59,6 +63,8 @@ pub struct Topology {
     shards: RwLock<Vec<Arc<Shard>>>,
     /// When a redirect last changed the slot map, which makes any view from before that stale.
     corrected_at: AtomicTime,
+    /// When each last gave ASK.
+    moving_slots: Mutex<HashMap<KeySlot, Time>>,
     /// Of the last view adopted.
     fingerprint: watch::Sender<Option<u64>>,
 }
@@ -77,6 +83,7 @@ impl Topology {
             companions,
             shards: RwLock::default(),
             corrected_at: AtomicTime::default(),
+            moving_slots: Mutex::default(),
             fingerprint: watch::Sender::default(),
         };
         let first = Shard::open(&topology, 0, Arc::clone(&topology.seed));
@@ -166,12 +173,25 @@ impl Topology {
     pub fn follow(&self, redirect: &Redirect, from: &Dialer) -> Arc<Shard> {
         METRICS.redirects.increment(1);
         let shard = self.shard_at(redirect.address(from));
-        if !redirect.is_ask && self.slots().owner(redirect.slot) != Some(shard.node.id()) {
+        if redirect.is_ask {
+            self.note_moving(redirect.slot);
+        } else if self.slots().owner(redirect.slot) != Some(shard.node.id()) {
             self.corrected_at.set(Time::now());
             self.assign([(redirect.slot, Some(shard.node.id()))]);
             self.slots().doubt();
         }
         shard
+    }
+
+    /// The owner will not announce a key that is created on the other node, so its nils are dropped.
+    /// It gives no new ones for this slot, so once is enough.
+    fn note_moving(&self, slot: KeySlot) {
+        let (mut moving, now) = (self.moving_slots.lock(), Time::now());
+        if moving.get(&slot).is_none_or(|asked_at| now.since(*asked_at) > MOVE_MEMORY) {
+            moving.retain(|_, asked_at| now.since(*asked_at) <= MOVE_MEMORY);
+            self.slots().owner(slot).inspect(|owner| self.commons.peers.forget_node(*owner));
+        }
+        moving.insert(slot, now);
     }
 
     fn shard_at(&self, address: Address) -> Arc<Shard> {
