@@ -239,14 +239,14 @@ fn a_cluster_client_is_told_that_the_listener_owns_every_slot() {
     };
     assert_eq!(
         (first.int(), last.int(), node.items()[1].int()),
-        (0, 16383, port.into())
+        (0, 16383, i64::from(port))
     );
     let shards = client.call("CLUSTER SHARDS");
     assert_eq!(
         shards.items()[0].field("nodes").items()[0]
             .field("port")
             .int(),
-        port.into()
+        i64::from(port)
     );
     assert!(
         client
@@ -262,7 +262,7 @@ fn a_cluster_client_is_told_that_the_listener_owns_every_slot() {
     );
     assert_eq!(
         client.call("CLUSTER KEYSLOT a").int(),
-        Cluster::slot("a").into()
+        i64::from(Cluster::slot("a"))
     );
     client.ok("SET a 1");
     assert_eq!(
