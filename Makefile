@@ -21,7 +21,7 @@ lint: setup
 
 # Everything goes under .tools, or $TEST_TOOLS_DIR, except packages from apt or Homebrew.
 setup:
-	@scripts/setup.sh servers clients linters
+	@scripts/setup.sh servers clients linters status
 
 # Compare the sidecar with Redis, twemproxy and a floor server. ARGS go to the benchmark.
 bench:

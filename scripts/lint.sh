@@ -13,4 +13,5 @@ step cargo clippy --workspace --all-targets -- -D warnings
 step shellcheck --external-sources --source-path=SCRIPTDIR scripts/*.sh .ci/run
 step "$tools/python/bin/ruff" format --no-cache --check integration
 step "$tools/python/bin/ruff" check --no-cache integration
-NODE_PATH=$tools/node/node_modules step "$tools/node/node_modules/.bin/eslint" integration/clients/node
+NODE_PATH=$tools/node/node_modules step "$tools/node/node_modules/.bin/eslint" integration/clients/node src/admin/page
+step "$tools/node/node_modules/.bin/tsc" --project src/admin/page

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing for each part named: servers, clients, linters, bench, places, opensearch.
+# Installs what is missing for each part named: servers, clients, linters, status, bench, places, opensearch.
 set -euo pipefail
 source "$(dirname "$0")/lib.sh"
 mkdir -p "$tools"
@@ -89,10 +89,18 @@ clients() {
     node_packages
 }
 
-# Ruff and ESLint come with the clients.
+# Ruff, ESLint and TypeScript come with the clients.
 linters() {
     need shellcheck shellcheck shellcheck shellcheck
     { cargo fmt --version && cargo clippy --version; } >/dev/null 2>&1 || rustup component add rustfmt clippy
+}
+
+# For the tests of the status page, the alert rules and the dashboard.
+status() {
+    has chromium || has chromium-browser || has google-chrome || [[ -d "/Applications/Google Chrome.app" ]] ||
+        apt_install chromium || die "the tests need Chromium or Google Chrome"
+    need prometheus prometheus prometheus prometheus
+    need promtool promtool prometheus prometheus
 }
 
 bench() {
@@ -114,7 +122,7 @@ opensearch() {
 
 for part in "$@"; do
     case $part in
-    servers | clients | linters | bench | places | opensearch) "$part" ;;
+    servers | clients | linters | status | bench | places | opensearch) "$part" ;;
     *) die "no such part: $part" ;;
     esac
 done

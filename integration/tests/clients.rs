@@ -31,7 +31,7 @@ fn python() -> Command {
     python
 }
 
-fn node() -> Command {
+pub fn node() -> Command {
     // Set-up puts Node.js there when the machine's own is missing or too old.
     let installed = tools_dir().join("conda/bin");
     let inherited = env::var_os("PATH").unwrap_or_default();

@@ -99,6 +99,10 @@ impl Memory {
         self.last_oom = Some(now);
     }
 
+    pub fn used(&self) -> Option<u64> {
+        self.sample.map(|sample| sample.used)
+    }
+
     pub fn limit(&self) -> Option<f64> {
         match self.sample?.maxmemory {
             0 => self.settings.budget.map(|budget| budget as f64),

@@ -220,6 +220,13 @@ impl Admission {
         self.past_budget.load(Relaxed)
     }
 
+    /// The memory that Redis uses and may use, as last sampled. Asking keeps the samples coming.
+    pub fn headroom(&self, now: Time) -> (Option<u64>, Option<f64>) {
+        self.background_allowance(1, now);
+        let memory = &self.state.lock().memory;
+        (memory.used(), memory.limit())
+    }
+
     /// How many of `usual` background jobs, such as renewals, may run now. At least one of them may.
     pub fn background_allowance(&self, usual: usize, now: Time) -> usize {
         let mut state = self.state.lock();

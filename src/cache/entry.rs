@@ -157,7 +157,7 @@ impl Many {
 impl Entry {
     /// The reply for `slot`, and when it expires, unless it has.
     #[inline(always)]
-    pub fn get(&self, slot: &Slot<'_>, now: Time) -> Option<(Body<'_>, Time)> {
+    pub fn peek(&self, slot: &Slot<'_>, now: Time) -> Option<(Body<'_>, Time)> {
         let (body, expires) = match &self.replies {
             Replies::One(bytes) => {
                 let packed = Packed::read(bytes)?;
@@ -169,9 +169,13 @@ impl Entry {
             }
             Replies::Many(many) => many.get(slot)?,
         };
-        if now >= expires {
-            return None;
-        }
+        (now < expires).then_some((body, expires))
+    }
+
+    /// Likewise, counted as a hit.
+    #[inline(always)]
+    pub fn get(&self, slot: &Slot<'_>, now: Time) -> Option<(Body<'_>, Time)> {
+        let (body, expires) = self.peek(slot, now)?;
         let heat = self.heat.load(Relaxed);
         let warmer = (heat + u8::from(heat & LIVES < LIVES)) | HIT_SINCE_LOAD | USED_SINCE_SWEEP;
         if warmer != heat {

@@ -92,6 +92,16 @@ impl Partition {
         self.store.get(slot, now, read)
     }
 
+    /// Like [`Self::get`], for an onlooker: the key gets no warmer.
+    pub fn peek<T>(
+        &self,
+        slot: &Slot<'_>,
+        now: Time,
+        read: impl FnOnce(Body<'_>) -> T,
+    ) -> Option<T> {
+        self.store.peek(slot, now, read)
+    }
+
     /// [`Self::get`] for a batch of slots, each in its own partition, faster. It stops at the first
     /// miss, or when `read` says so.
     #[inline]

@@ -89,6 +89,15 @@ impl Store {
         entry.get(slot, now).map(|(body, expires)| read(body, expires))
     }
 
+    pub fn peek<T>(
+        &self,
+        slot: &Slot<'_>,
+        now: Time,
+        read: impl FnOnce(Body<'_>) -> T,
+    ) -> Option<T> {
+        self.entries.get(&slot.hash)?.peek(slot, now).map(|(body, _)| read(body))
+    }
+
     /// Lends `read` the `wanted` replies in order, until one is missing or it says to stop.
     /// Gives how many it was lent.
     ///

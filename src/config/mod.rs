@@ -45,6 +45,6 @@ pub use pattern::{Parts, Pattern, Template};
 pub use process::{LogFormat, ProcessSettings};
 pub use rules::{Rule, Rules};
 pub use settings::{Consistency, Settings};
-pub use status::StatusSettings;
+pub use status::{StatusSettings, Token};
 pub use tls::{ListenTls, TlsSettings, crypto_provider};
 pub use upstream::{Address, Credentials, Upstream};

@@ -3,23 +3,38 @@
 use std::{sync::Arc, task::Context};
 
 use super::{Arrival, Dispatcher, Input, Turn, cluster::Router, session::Session};
-use crate::{config::Limits, resp::Output};
+use crate::{config::Limits, insight, resp::Output};
 
 pub struct Handler {
     dispatcher: Arc<Dispatcher>,
     /// Serves a cluster's client only until it has been let in.
-    session: Session,
-    router: Option<Box<Router>>,
+    pub(super) session: Session,
+    pub(super) router: Option<Box<Router>>,
+    pub(super) awaited: Option<Box<insight::Awaited>>,
 }
 
 impl Handler {
     pub fn new(dispatcher: Arc<Dispatcher>, arrival: Arrival) -> Self {
-        Self { session: Session::new(dispatcher.services(), arrival), dispatcher, router: None }
+        let session = Session::new(dispatcher.services(), arrival);
+        Self { session, dispatcher, router: None, awaited: None }
     }
 
     /// Does all that can be done now.
     #[inline]
     pub fn poll(&mut self, cx: &mut Context<'_>, input: &mut Input, output: &mut Output) -> Turn {
+        match insight::draw() {
+            None if self.awaited.is_none() => self.serve(cx, input, output),
+            weight => self.serve_sampled(weight, cx, input, output),
+        }
+    }
+
+    #[inline]
+    pub(super) fn serve(
+        &mut self,
+        cx: &mut Context<'_>,
+        input: &mut Input,
+        output: &mut Output,
+    ) -> Turn {
         if self.session.services.is_replaced() {
             self.session.renew(self.dispatcher.services());
         }

@@ -24,6 +24,7 @@ mod pinning;
 mod pipeline;
 mod reads;
 mod route;
+mod sampling;
 mod services;
 mod session;
 mod start;

@@ -24,6 +24,7 @@ use crate::{
         Atlas, Source,
         leases::{Holder, Reading},
     },
+    insight,
     resp::{Frame, Output, Protocol, Shape, downgrade, downgrade_into, write},
     telemetry,
     upstream::{LinkError, Node, ReplyReceiver, User},
@@ -334,10 +335,12 @@ impl Finish {
             (Self::AddInfoSection, Ok(reply)) if Frame(&reply).is_error() => output.push(&reply),
             // The figures matter most when Redis cannot be reached.
             (Self::AddInfoSection, reply) => {
-                let cells = (turn.client.user.as_ref())
-                    .map(|user| Atlas::most_searched_cells(user.link(), turn.now));
-                let (reply, cells) = (reply.unwrap_or_default(), cells.unwrap_or_default());
-                output.push(&info_reply(&reply, &cells, protocol))
+                let own = turn.client.user.as_ref().map(|user| {
+                    Atlas::most_searched_cells(user.link(), turn.now)
+                        + &insight::info_lines(user.link().user(), turn.client.arrival.is_remote)
+                });
+                let (reply, own) = (reply.unwrap_or_default(), own.unwrap_or_default());
+                output.push(&info_reply(&reply, &own, protocol))
             }
             (_, Err(error)) => output.push(&error.reply()),
         }

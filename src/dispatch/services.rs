@@ -17,6 +17,7 @@ use crate::{
         Loader, Tiler,
         leases::{self, Leases},
     },
+    insight,
     topology::Topology,
 };
 
@@ -70,6 +71,7 @@ impl Dispatcher {
     /// Starts connecting, and does not wait for Redis.
     pub fn start(settings: &Settings) -> Result<Arc<Self>, leases::SetupError> {
         LazyLock::force(&METRICS);
+        insight::prepare();
         let services = Services::new(settings, Topology::open(settings, leases::companions), None)?;
         Ok(Arc::new(Self { services: watch::Sender::new(services) }))
     }
@@ -109,6 +111,6 @@ impl Dispatcher {
                 }
             }
         };
-        tokio::join!(topology.run(), leases);
+        tokio::join!(topology.run(), leases, insight::run());
     }
 }

@@ -124,6 +124,11 @@ impl<'a> Query<'a> {
         })
     }
 
+    /// The position that the search starts from, if it does not start from a member.
+    pub fn position(&self) -> Option<Position> {
+        if let Origin::Position(position) = self.origin { Some(position) } else { None }
+    }
+
     /// The member that the search starts from, if it does not start from a position.
     pub fn member(&self) -> Option<&'a [u8]> {
         match self.origin {

@@ -2,15 +2,20 @@
 
 mod log;
 
-use std::{fmt::Write, sync::LazyLock};
+use std::{collections::BTreeMap, fmt::Write, sync::LazyLock};
 
 pub use log::{Throttle, init_logs};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 
 const PREFIX: &str = "nearside_";
+const SECONDS: [f64; 16] = [
+    1e-5, 2.5e-5, 5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0,
+    5.0,
+];
 
 static EXPORTER: LazyLock<PrometheusHandle> = LazyLock::new(|| {
-    let recorder = PrometheusBuilder::new().build_recorder();
+    let builder = PrometheusBuilder::new().set_buckets(&SECONDS).unwrap_or_default();
+    let recorder = builder.build_recorder();
     let handle = recorder.handle();
     // Fails only if a program that embeds the library has its own recorder, which then gets them.
     let _ = metrics::set_global_recorder(recorder);
@@ -54,6 +59,14 @@ pub fn gauge(name: &str, help: &'static str, labels: Labels<'_>) -> metrics::Gau
     metrics::gauge!(name, labels)
 }
 
+/// Of times. Its name ends in `_seconds`.
+pub fn histogram(name: &str, help: &'static str, labels: Labels<'_>) -> metrics::Histogram {
+    LazyLock::force(&EXPORTER);
+    let name = format!("{PREFIX}{name}");
+    metrics::describe_histogram!(name.clone(), help);
+    metrics::histogram!(name, labels)
+}
+
 /// A level that each Redis node has. A node's number may have been another's, so it starts at zero.
 pub fn node_gauge(name: &str, help: &'static str, node: u16) -> metrics::Gauge {
     let gauge = gauge(name, help, &[("node", node.to_string())]);
@@ -66,20 +79,61 @@ pub fn prometheus() -> String {
     EXPORTER.render()
 }
 
-/// The same figures as a section of INFO, with labelled series summed. Of levels that each
-/// node has, it gives the highest.
-pub fn info_section() -> String {
-    let text = prometheus();
-    let mut totals = std::collections::BTreeMap::<&str, f64>::new();
-    for (series, value) in
-        text.lines().filter_map(|line| line.strip_prefix(PREFIX)?.rsplit_once(' '))
-    {
-        let name = series.split('{').next().unwrap_or(series).trim_end_matches("_total");
-        let (total, value) = (totals.entry(name).or_default(), value.parse().unwrap_or_default());
-        *total = if series.contains("{node=") { total.max(value) } else { *total + value };
+/// Call it every few seconds, or histograms' samples pile up until the next scrape.
+pub fn tidy() {
+    EXPORTER.run_upkeep();
+}
+
+/// Every counter and gauge at one moment.
+pub struct Snapshot(String);
+
+/// One value of a metric. The name has no prefix and no `_total`.
+pub struct Series<'a> {
+    pub name: &'a str,
+    /// As Prometheus writes them, without the braces.
+    labels: &'a str,
+    pub value: f64,
+}
+
+impl Snapshot {
+    pub fn take() -> Self {
+        Self(prometheus())
     }
+
+    pub fn series(&self) -> impl Iterator<Item = Series<'_>> {
+        self.0.lines().filter_map(|line| {
+            let (series, value) = line.strip_prefix(PREFIX)?.rsplit_once(' ')?;
+            let (name, labels) =
+                series.trim_end_matches('}').split_once('{').unwrap_or((series, ""));
+            let name =
+                Some(name.trim_end_matches("_total")).filter(|name| !name.contains("_seconds_"))?;
+            Some(Series { name, labels, value: value.parse().ok()? })
+        })
+    }
+
+    /// Labelled series are summed. Of levels that each node has, it gives the highest.
+    pub fn totals(&self) -> BTreeMap<&str, f64> {
+        let mut totals = BTreeMap::<_, f64>::new();
+        for Series { name, labels, value } in self.series() {
+            let total = totals.entry(name).or_default();
+            *total = if labels.starts_with("node=") { total.max(value) } else { *total + value };
+        }
+        totals
+    }
+}
+
+impl Series<'_> {
+    /// The value of its one label, if that is `name`.
+    pub fn label(&self, name: &str) -> Option<String> {
+        // Its escapes are among JSON's.
+        serde_json::from_str(self.labels.strip_prefix(name)?.strip_prefix('=')?).ok()
+    }
+}
+
+/// The totals, as a section of INFO.
+pub fn info_section() -> String {
     let mut section = format!("# Nearside\r\nnearside_version:{}\r\n", env!("CARGO_PKG_VERSION"));
-    for (name, total) in totals {
+    for (name, total) in Snapshot::take().totals() {
         let _ = write!(section, "{name}:{total}\r\n");
     }
     section

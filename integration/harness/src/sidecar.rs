@@ -190,10 +190,18 @@ impl Sidecar {
 
     /// The status and body of a GET on the admin listener.
     pub fn http_get(&self, path: &str) -> (u16, String) {
-        let admin = self.admin.expect("an admin listener");
-        let mut stream = TcpStream::connect(admin).expect("an admin connection");
+        self.http_get_with(path, &format!("Host: {}", self.admin()))
+    }
+
+    pub fn admin(&self) -> SocketAddr {
+        self.admin.expect("an admin listener")
+    }
+
+    /// Likewise, with these header lines and no others.
+    pub fn http_get_with(&self, path: &str, headers: &str) -> (u16, String) {
+        let mut stream = TcpStream::connect(self.admin()).expect("an admin connection");
         stream.set_read_timeout(Some(PATIENCE)).expect("a timeout");
-        let request = format!("GET {path} HTTP/1.0\r\nHost: {admin}\r\n\r\n");
+        let request = format!("GET {path} HTTP/1.0\r\n{headers}\r\n\r\n");
         stream
             .write_all(request.as_bytes())
             .expect("the request is sent");

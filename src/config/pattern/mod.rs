@@ -44,6 +44,11 @@ impl Pattern {
         }
     }
 
+    /// As it was written.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
     /// The bytes that every matching key starts with.
     pub fn prefix(&self) -> &[u8] {
         &self.prefix

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     clock::Time,
     command::{Kind, Spread, lookup},
-    config::Consistency,
+    config::{Consistency, Credentials},
     dispatch::{
         Input, METRICS, Services, Turn,
         forward::shareable_transaction,
@@ -80,6 +80,11 @@ impl Router {
     pub fn leaves_with(&self) -> Option<&Profile> {
         let lanes = self.lanes.as_ref().filter(|_| self.stop == Stop::Leaving && !self.closing)?;
         Some(&lanes.identity.profile)
+    }
+
+    /// `None` while a task has the lanes.
+    pub fn login(&self) -> Option<(&Option<Credentials>, &Profile)> {
+        self.lanes.as_ref().map(|lanes| (&lanes.identity.credentials, &lanes.identity.profile))
     }
 
     #[cold]
