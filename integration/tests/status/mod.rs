@@ -2,6 +2,7 @@
 
 mod advice;
 mod audit;
+#[cfg(feature = "kafka")]
 mod monitoring;
 mod page;
 mod privacy;
