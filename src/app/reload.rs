@@ -55,7 +55,6 @@ fn keep_fixed(new: &mut Settings, old: &Settings) -> Vec<&'static str> {
         ("l1.tracked_keys", restore(&mut new.l1.tracked_keys, &old.l1.tracked_keys)),
         ("admission", restore(&mut new.admission, &old.admission)),
         ("cluster", restore(&mut new.cluster, &old.cluster)),
-        ("status", restore(&mut new.status, &old.status)),
     ];
     differences.into_iter().filter_map(|(name, differed)| differed.then_some(name)).collect()
 }
