@@ -47,9 +47,9 @@ fn a_herd_on_one_multiplexed_connection_is_found_in_a_cluster_too() {
     let sidecar = sidecar(cluster.url());
     let mut client = sidecar.client();
     eventually("the cluster is found", || {
+        client.call("GET other");
         sidecar.metric("nearside_nodes") == 3.0
     });
-    client.call("PING");
     client.pipeline(["GET feed:9"; 20]);
     client.pipeline(["SETEX feed:9 60 value"; 20]);
     assert!(first_advice(&mut client).starts_with("kind=stampede,keys=feed:{id},"));

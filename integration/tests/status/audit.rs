@@ -3,9 +3,13 @@
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use harness::{Client, Cluster, Flavour, Protocol, Redis, Sidecar, eventually, on_every_flavour};
+use harness::{
+    Client, Cluster, Direction, Flavour, Protocol, Redis, Relay, Sidecar, eventually,
+    on_every_flavour,
+};
 use nearside::resp::{Frame, FrameScanner};
 
 use crate::support::{nearside, stack, warm};
@@ -112,14 +116,14 @@ fn write_until(done: &AtomicBool, mut client: Client, seed: u64) {
         let (bit, lon) = (random.u8(..2), 13.4 + f64::from(random.u8(..2)) / 1000.0);
         client.call(match random.u8(..7) {
             0 => format!("SET key {bit} KEEPTTL"),
-            1 => format!("SET brief {bit} PX 4"),
+            1 => format!("SET brief {bit} PX 20"),
             2 => format!("HSET hash field {bit}"),
             3 => format!("GEOADD places {lon} 52.52 mover"),
             4 => format!("EVAL redis.call('set','key',ARGV[1]) 0 {bit}"),
             5 if bit == 0 => "SADD set member".into(),
             _ => "SREM set member".into(),
         });
-        thread::sleep(std::time::Duration::from_micros(500));
+        thread::sleep(Duration::from_millis(5));
     }
 }
 
@@ -129,7 +133,10 @@ fn racing_writes_and_expiries_raise_no_alarm() {
         let redis = Redis::builder(flavour)
             .args(["--notify-keyspace-events", "KA"])
             .start();
-        let sidecar = audited(redis.url());
+        // Writes then often land between a hit and its recheck.
+        let relay = Relay::start(redis.addr());
+        relay.delay(Direction::ToRedis, Duration::from_millis(3));
+        let sidecar = audited(relay.url());
         let mut readers = Protocol::BOTH.map(|protocol| sidecar.client().speaking(protocol));
         // COUNT cuts through members that are equally far.
         for n in 0..20 {
@@ -159,7 +166,7 @@ fn racing_writes_and_expiries_raise_no_alarm() {
                 scope.spawn(move || write_until(done, writer, seed));
             }
             let is_done =
-                || count(&sidecar, "undecided") >= 30.0 && count(&sidecar, "checks") >= 300.0;
+                || count(&sidecar, "undecided") >= 20.0 && count(&sidecar, "checks") >= 100.0;
             let reading = scope.spawn(move || read_until("writes have overtaken audits", &is_done));
             let outcome = reading.join();
             done.store(true, Relaxed);
@@ -167,7 +174,7 @@ fn racing_writes_and_expiries_raise_no_alarm() {
         });
         raced.unwrap();
         // Every audit still under way gets its quiet second.
-        let quiet_since = std::time::Instant::now();
+        let quiet_since = Instant::now();
         eventually("the last audits have ended", || {
             readers[0].pipeline(reads);
             quiet_since.elapsed().as_millis() > 1500

@@ -29,7 +29,8 @@ function verdict({ nodes, totals, is_draining }) {
   if (nodes.some((node) => node.breaker !== "closed")) return ["warn", "Recovering"];
   if (totals.memory_pressure) return ["warn", "Redis is short of memory"];
   if (totals.cpu_step) return ["warn", "Short of CPU"];
-  return ["good", "Healthy"];
+  // Without credentials in the upstream URL, the first link is opened for the first client.
+  return totals.shared_links ? ["good", "Healthy"] : ["muted", "No link to Redis yet"];
 }
 
 function render() {
