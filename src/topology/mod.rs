@@ -65,8 +65,8 @@ pub struct Topology {
     corrected_at: AtomicTime,
     /// When each last gave ASK.
     moving_slots: Mutex<HashMap<KeySlot, Time>>,
-    /// Of the last view adopted.
-    fingerprint: watch::Sender<Option<u64>>,
+    /// When the last view was asked for, and its fingerprint.
+    surveyed: watch::Sender<Option<(Time, u64)>>,
 }
 
 impl Topology {
@@ -84,7 +84,7 @@ impl Topology {
             shards: RwLock::default(),
             corrected_at: AtomicTime::default(),
             moving_slots: Mutex::default(),
-            fingerprint: watch::Sender::default(),
+            surveyed: watch::Sender::default(),
         };
         let first = Shard::open(&topology, 0, Arc::clone(&topology.seed));
         topology.shards.write().push(first);
@@ -139,9 +139,20 @@ impl Topology {
 
     /// For a command that would be wrong on only some of the primaries. Waits for the first survey.
     pub async fn census(&self) -> Result<Census, Unsurveyed> {
-        let mut surveys = self.fingerprint.subscribe();
-        let surveyed = timeout(self.commons.timeout(), surveys.wait_for(Option::is_some)).await;
-        let fingerprint = surveyed.ok().and_then(|first| *first.ok()?).ok_or(Unsurveyed)?;
+        self.census_after(None).await
+    }
+
+    /// Likewise, from a survey that has yet to be made.
+    pub async fn fresh_census(&self) -> Result<Census, Unsurveyed> {
+        self.slots().doubt();
+        self.census_after(Some(Time::now())).await
+    }
+
+    async fn census_after(&self, moment: Option<Time>) -> Result<Census, Unsurveyed> {
+        let mut surveys = self.surveyed.subscribe();
+        let survey = surveys.wait_for(|survey| survey.map(|(asked_at, _)| asked_at) > moment);
+        let survey = timeout(self.commons.timeout(), survey).await;
+        let (_, fingerprint) = survey.ok().and_then(|survey| *survey.ok()?).ok_or(Unsurveyed)?;
         let primaries = self.primaries().into_iter().map(|(_, shard)| shard).collect();
         Ok(Census { primaries, fingerprint })
     }

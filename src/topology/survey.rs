@@ -79,8 +79,6 @@ impl Topology {
         }
         // A slot that is between owners, or a node that has just joined, changes nothing.
         self.assign((0..).zip(owners).filter(|(_, owner)| owner.is_some()));
-        let fingerprint = foldhash::quality::FixedState::default().hash_one(&view.ranges);
-        self.fingerprint.send_replace(Some(fingerprint));
     }
 
     /// A demoted primary is kept while it answers, since it still serves its subscribers.
@@ -184,6 +182,8 @@ impl<'a> Survey<'a> {
         if view.ranges != self.last.ranges || corrected_at >= self.last_asked_at {
             self.topology.adopt(&view);
         }
+        let fingerprint = foldhash::quality::FixedState::default().hash_one(&view.ranges);
+        self.topology.surveyed.send_replace(Some((asked_at, fingerprint)));
         (self.last, self.last_asked_at) = (view, asked_at);
     }
 

@@ -55,18 +55,23 @@ impl Cluster {
             });
         }
         cluster.await_view(|nodes| nodes.matches("slave").count() == replicas);
-        for node in &cluster.nodes {
+        cluster.await_service();
+        cluster
+    }
+
+    fn await_service(&self) {
+        for node in &self.nodes {
             eventually("the cluster is up", || {
                 text(node.client().call("CLUSTER INFO")).contains("cluster_state:ok")
             });
         }
-        cluster
     }
 
     /// Adds a primary with no slots, and gives its index.
     pub fn add_node(&mut self) -> usize {
         self.launch();
         self.introduce();
+        self.await_service();
         self.nodes.len() - 1
     }
 

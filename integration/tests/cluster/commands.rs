@@ -46,7 +46,7 @@ fn commands_across_slots_give_what_one_server_gives() {
             "UNLINK b {a}x",
             "MGET a b c",
             "RANDOMKEY",
-            "MSET a 1 b",
+            "MSET a 1 a",
             "MGET",
             "SCAN nonsense",
             "SCAN",

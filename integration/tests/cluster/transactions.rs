@@ -115,7 +115,7 @@ fn watch_works_on_the_node_that_is_importing_the_slot() {
 fn a_client_whose_transaction_is_lost_with_its_node_is_closed() {
     let (mut cluster, sidecar) = clustered(Flavour::any());
     let (mut client, key) = (sidecar.client(), cluster.key_on(2, "key"));
-    client.pipeline(["MULTI", &format!("INCR {key}")]);
+    client.pipeline(["DBSIZE", "MULTI", &format!("INCR {key}")]);
     cluster.nodes[2].kill();
     assert_eq!(client.read_until_closed(), b"");
 }

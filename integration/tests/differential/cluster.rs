@@ -6,11 +6,13 @@ use super::random::run_only;
 use super::{Args, Pair};
 use crate::support::sidecar;
 
-/// A mistake can name a key in another slot, which the sidecar splits off and the twin refuses.
+/// These can name a key in another slot, which the sidecar splits off and the twin refuses.
 fn stays_in_one_slot(command: &Args) -> bool {
-    !command
-        .iter()
-        .any(|arg| arg == b"spoiled" || arg == b"extra")
+    !command.iter().any(|arg| {
+        ["spoiled", "extra", "missing"]
+            .map(str::as_bytes)
+            .contains(&&arg[..])
+    })
 }
 
 #[test]

@@ -23,24 +23,27 @@ impl Lanes {
 
     /// Asks each node that has taken a write of this client, and reports the worst.
     pub async fn wait(&mut self, job: Job) -> Result<Bytes, Lost> {
-        let (topology, mut nodes) = (Arc::clone(self.topology()), Vec::new());
+        let mut nodes = Vec::new();
         let mut has_lost_writes = std::mem::take(&mut self.has_lost_writes);
         for lane in self.all().1.filter(|lane| lane.has_written) {
-            let id = lane.session.node.id();
-            let is_primary = topology.shard(id).is_some_and(|shard| shard.first_slot().is_some());
-            lane.has_written = is_primary && !lane.is_spent();
-            has_lost_writes |= !lane.has_written;
-            nodes.push(id);
+            lane.has_written = !lane.is_spent();
+            has_lost_writes |= lane.is_spent();
+            nodes.push(lane.session.node.id());
         }
         if has_lost_writes {
-            return Ok(write::refusal(
-                "cannot wait for writes to a node that has since been replaced",
-            ));
+            return Ok(write::refusal("cannot wait for writes to a node that has since been lost"));
         }
         if nodes.is_empty() {
             nodes.push(self.open_for(None));
         }
-        self.run_on(nodes, &job, Merge::Least).await
+        let reply = self.run_on(nodes.clone(), &job, Merge::Least).await?;
+        // The client has been told once that a demoted node cannot answer.
+        for node in nodes.into_iter().filter(|_| Frame(&reply).is_error()) {
+            let is_primary =
+                self.topology().shard(node).is_some_and(|one| one.first_slot().is_some());
+            self.lane(node)?.has_written &= is_primary;
+        }
+        Ok(reply)
     }
 
     async fn run_on(&mut self, nodes: Vec<NodeId>, job: &Job, merge: Merge) -> Result<Bytes, Lost> {
@@ -77,7 +80,14 @@ impl Lanes {
         };
         cursor.inner = inner;
         cursor.primary += usize::from(inner == 0);
-        let is_over = cursor.primary == census.primaries.len();
+        let mut is_over = cursor.primary == census.primaries.len();
+        if is_over {
+            // A cursor that is past the last primary starts again.
+            match Arc::clone(self.topology()).fresh_census().await {
+                Ok(fresh) => is_over = fresh.fingerprint == census.fingerprint,
+                Err(unknown) => return Ok(write::refusal(unknown)),
+            }
+        }
         let Some(next) = (if is_over { Some(0) } else { cursor.number() }) else {
             return Ok(write::refusal("a node's SCAN cursor is too large to pass on"));
         };

@@ -161,7 +161,9 @@ impl Subscriber {
             }
             _ => {
                 let at = self.posts.iter().position(Post::is_subscribed).ok_or(Lost)?;
-                self.ask(at, &job.request(), output).await?
+                let reply = self.ask(at, &job.request(), output).await?;
+                // A node redirects a command before it sees that a subscriber may not run it.
+                reply.map(|reply| Redirect::in_reply(&reply).map_or(reply, |_| out_of_context(job)))
             }
         };
         reply.inspect(|reply| output.push(reply));
@@ -243,6 +245,13 @@ impl Subscriber {
         }
         Ok(None)
     }
+}
+
+fn out_of_context(job: &Job) -> Bytes {
+    let name = job.args[0].to_ascii_lowercase();
+    let allowed = "(P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET";
+    let name = name.escape_ascii();
+    write::error(&format!("ERR Can't execute '{name}': only {allowed} are allowed in this context"))
 }
 
 impl Lanes {
