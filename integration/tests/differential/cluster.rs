@@ -6,13 +6,17 @@ use super::random::run_only;
 use super::{Args, Pair};
 use crate::support::sidecar;
 
-/// These can name a key in another slot, which the sidecar splits off and the twin refuses.
+/// The first three can name a key in another slot, which the sidecar splits off and the twin refuses.
+/// DBSIZE needs every node, so a transaction cannot hold it.
+const BEYOND_ONE_SLOT: [&str; 4] = ["spoiled", "extra", "missing", "dbsize"];
+
 fn stays_in_one_slot(command: &Args) -> bool {
-    !command.iter().any(|arg| {
-        ["spoiled", "extra", "missing"]
-            .map(str::as_bytes)
-            .contains(&&arg[..])
-    })
+    let is_beyond = |arg: &Vec<u8>| {
+        BEYOND_ONE_SLOT
+            .iter()
+            .any(|word| arg.eq_ignore_ascii_case(word.as_bytes()))
+    };
+    !command.iter().any(is_beyond)
 }
 
 #[test]

@@ -131,12 +131,12 @@ impl<'a> Episode<'a> {
         .concat()
     }
 
-    /// Any later reply from Redis, here DBSIZE's, obliges the sidecar to show the write.
+    /// Any later reply from Redis, here PING's, obliges the sidecar to show the write.
     fn outside_write(&mut self) -> Vec<Args> {
         let write = self.announced_write();
         let rereads = self.rereads(&write);
         self.send(Actor::Outsider, vec![write]);
-        [vec![self.command("DBSIZE")], rereads].concat()
+        [vec![self.command("PING")], rereads].concat()
     }
 
     fn read(&mut self) -> Args {
