@@ -36,7 +36,7 @@ declare_metrics! {
         counter memory_samples "Times that Redis was asked for its memory and CPU.",
         counter slowed_fills "Fills that were held back to spare CPU.",
         counter refused_writes "Writes answered OOM because Redis is past admission.budget.",
-        }
+    }
 }
 
 /// Just short of full pressure, the smallest value must have been read this often to be stored.
@@ -291,6 +291,10 @@ impl Admission {
 }
 
 impl Charge {
+    pub fn admission(&self) -> &Admission {
+        &self.admission
+    }
+
     /// Adds `bytes` if there is room for them, and tells whether there was.
     pub fn add(&mut self, bytes: u64, now: Time) -> bool {
         let memory = &mut self.admission.state.lock().memory;

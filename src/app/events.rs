@@ -32,7 +32,7 @@ impl Events {
         #[cfg(feature = "kafka")]
         {
             let Services { settings, topology, leases, .. } = services;
-            let new = Consumers::start(settings, &topology.home().control, leases.as_ref())?;
+            let new = Consumers::start(settings, topology, leases.as_ref())?;
             self.stop();
             self.running = Some(new);
         }

@@ -5,8 +5,10 @@
 mod container;
 mod pool;
 mod redlock;
+mod router;
 mod sampler;
 
 pub use pool::{ControlError, Pool};
 pub use redlock::{Ballot, Election, Lock, RedLock, new_token};
+pub use router::{Call, Router};
 pub use sampler::Sampler;

@@ -11,9 +11,7 @@ use std::{
 
 use bb8_redis::bb8;
 use parking_lot::Mutex;
-use redis::{
-    FromRedisValue, RedisConnectionInfo, RedisError, ScriptInvocation, aio::MultiplexedConnection,
-};
+use redis::{FromRedisValue, RedisConnectionInfo, RedisError, Value, aio::MultiplexedConnection};
 use tokio::{
     sync::{Notify, oneshot},
     time::timeout,
@@ -164,11 +162,18 @@ impl Pool {
         self.call(|mut redis| async move { commands.query_async(&mut redis).await }).await
     }
 
-    pub async fn run<T: FromRedisValue>(
-        &self,
-        script: &ScriptInvocation<'_>,
-    ) -> Result<T, ControlError> {
-        self.call(|mut redis| async move { script.invoke_async(&mut redis).await }).await
+    /// Each command's reply, which may be an error of its own.
+    pub async fn replies(&self, commands: &redis::Pipeline) -> Result<Vec<Value>, ControlError> {
+        self.call(|mut redis| async move {
+            let replies = redis.send_packed_commands(commands, 0, commands.len()).await?;
+            match replies.first() {
+                Some(Value::ServerError(error)) if error.code() == "NOAUTH" => {
+                    Err(error.clone().into())
+                }
+                _ => Ok(replies),
+            }
+        })
+        .await
     }
 
     /// Every call here is safe to repeat, so one that finds its connection closed tries a new one.

@@ -1,9 +1,6 @@
 //! RedLock: a lock is held while a majority of independent servers hold its random token.
 
-use std::{
-    sync::{Arc, LazyLock},
-    time::Duration,
-};
+use std::{sync::LazyLock, time::Duration};
 
 use bytes::Bytes;
 use redis::Script;
@@ -12,7 +9,7 @@ use tokio::{
     time::{Instant, sleep, timeout_at},
 };
 
-use super::{ControlError, Pool};
+use super::{Call, ControlError, Router};
 use crate::clock::Time;
 
 /// Once a majority has answered without agreeing, the rest get only this long.
@@ -77,19 +74,18 @@ impl Lock {
 }
 
 pub struct RedLock {
-    servers: Vec<Arc<Pool>>,
+    servers: Vec<Router>,
 }
 
 impl RedLock {
-    pub fn new(servers: Vec<Arc<Pool>>) -> Self {
+    pub fn new(servers: Vec<Router>) -> Self {
         Self { servers }
     }
 
     pub async fn acquire(&self, name: &Bytes, ttl: Duration) -> Election {
-        let ask = |server: Arc<Pool>, token: String| {
-            let mut script = ACQUIRE.key(&name[..]);
-            script.arg(token).arg(ttl.as_millis() as u64);
-            async move { server.run(&script).await }
+        let ask = |server: Router, token: String| {
+            let call = Call::script(&ACQUIRE, &[name]).arg(token).arg(ttl.as_millis() as u64);
+            async move { server.ask(call).await }
         };
         for round in 1..SPLIT_VOTE_TRIES {
             match self.elect(name, ttl, ask).await {
@@ -107,7 +103,7 @@ impl RedLock {
         &self,
         name: &Bytes,
         ttl: Duration,
-        ask: impl Fn(Arc<Pool>, String) -> F,
+        ask: impl Fn(Router, String) -> F,
     ) -> Option<Election>
     where
         F: Future<Output = Result<Ballot, ControlError>> + Send + 'static,
@@ -115,11 +111,11 @@ impl RedLock {
         let (token, started, servers) = (new_token(), Time::now(), self.servers.len());
         let (vote, mut votes) = mpsc::channel(servers);
         let (report, released) = mpsc::channel(servers);
-        let start = |server: &Arc<Pool>| {
+        let start = |server: &Router| {
             let (hold, held) = oneshot::channel();
-            let (server, name, token) = (Arc::clone(server), name.clone(), token.clone());
+            let (server, name, token) = (server.clone(), name.clone(), token.clone());
             let (asking, vote, report) =
-                (ask(Arc::clone(&server), token.clone()), vote.clone(), report.clone());
+                (ask(server.clone(), token.clone()), vote.clone(), report.clone());
             // It outlives the election, so that a server that answers late is released too.
             tokio::spawn(async move {
                 let ballot = asking.await;
@@ -129,7 +125,7 @@ impl RedLock {
                 );
                 let _ = vote.send(ballot).await;
                 if may_hold && tokio::time::timeout(ttl, held).await.is_ok() {
-                    let _ = server.run::<i64>(RELEASE.key(&name[..]).arg(token)).await;
+                    let _ = server.ask::<()>(Call::script(&RELEASE, &[&name]).arg(token)).await;
                     let _ = report.send(()).await;
                 }
             });

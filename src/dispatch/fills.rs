@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     command::{Kind, Store, lookup},
-    fill::leases::{Holder, Leases, Rewrite, Writes},
+    fill::leases::{Holder, Journey, Leases, Rewrite, Writes},
     resp::{Request, RequestLimits, RequestScanner},
     upstream::{LinkError, Node, Profile, Refusal, Replies, User},
 };
@@ -31,20 +31,22 @@ pub fn writes_of(leases: &Leases, requests: &[u8]) -> Writes {
 }
 
 /// The length of the commands, from this one on, that would make one fill: perhaps a delete, then
-/// a value in one or several parts, then its TTL.
+/// a value in one or several parts, then its TTL. Some apps give the TTL after each part.
 pub fn fill_length(incoming: &Incoming<'_>, limits: RequestLimits) -> usize {
     let (key, mut length) = (incoming.request.arg(1), incoming.request.wire_len());
-    let mut previous = None;
+    let (mut previous, mut has_parts) = (None, false);
     RequestScanner::for_each(
         &incoming.bytes[..incoming.bytes.len().min(MAX_SHARED_REQUEST)],
         limits,
         |request, end| {
             let store = lookup(request).store(request).filter(|_| request.arg(1) == key);
             let follows = match (previous, store) {
-                (_, None) | (Some(Store::Ttl), _) | (Some(_), Some(Store::Delete)) => false,
+                (_, None) | (Some(_), Some(Store::Delete)) => false,
+                (Some(Store::Ttl), Some(store)) => has_parts && store.is_partial(),
                 (None | Some(Store::Delete), _) | (_, Some(Store::Ttl)) => true,
                 (Some(previous), Some(store)) => previous.is_partial() && store.is_partial(),
             };
+            has_parts |= store.is_some_and(Store::is_partial);
             (previous, length) = (store, if follows { end } else { length });
             follows
         },
@@ -62,17 +64,20 @@ pub fn preparation(
     is_shared: bool,
 ) -> Option<Task> {
     let (leases, may_mark) = (Arc::clone(holder.leases()), user.link().may_mark());
-    if (may_mark == Some(true) && is_shared) || (may_mark.is_some() && !leases.can_stand_in()) {
+    if (may_mark == Some(true) && is_shared)
+        || (may_mark.is_some() && !leases.can_stand_in(writes.first_key()))
+    {
         return None;
     }
     let (user, overwritten, filled) =
         (Arc::clone(user), writes.overwritten(holder, db), writes.filled(holder, db));
     let dry_run = Leases::dry_run(user.link(), request).filter(|_| lookup(request).kind.writes());
+    let key = Bytes::copy_from_slice(writes.first_key());
     Some(Box::pin(async move {
         let may_mark = leases.learn_rights(user.link()).await;
         if !may_mark {
             if let Some(dry_run) = dry_run
-                && leases.is_refused(&dry_run).await
+                && leases.is_refused(&key, dry_run).await
             {
                 return Outcome::Prepared { is_refused: true };
             }
@@ -88,6 +93,7 @@ pub fn preparation(
 /// Sends `requests` on the shared link if they hold a fill, and tells whether they did. If not, the
 /// caller sends them; their leases have been voided.
 pub fn send(
+    node: &Arc<Node>,
     holder: &Holder,
     user: &User,
     profile: &Profile,
@@ -98,8 +104,8 @@ pub fn send(
     let link = user.link();
     let mut sender = link.sender(profile.db)?;
     let plan = writes.judge(holder, profile.db, link.may_mark() == Some(true));
-    if let Some(command) = plan.voiding_command() {
-        sender.send_encoded(&command);
+    if let Some(voided) = plan.send_voiding(profile.db, &mut sender) {
+        pipeline.push(Step::CatchUp(voided), sender.position());
     }
     if !plan.has_fills() {
         return Ok(false);
@@ -120,10 +126,17 @@ pub fn send(
         return Ok(true);
     }
     let (commands, (answer, answered)) = (rewrite.commands.clone(), oneshot::channel());
+    let journey = journey(node, user, profile);
     sender.send_group(
         commands.len(),
         |out| commands.iter().for_each(|command| out.extend_from_slice(command)),
-        move |replies| drop(answer.send(Ok(rewrite.answer(replies.as_deref())))),
+        move |replies| match replies {
+            Ok(replies) if Rewrite::is_redirected(&replies) => {
+                // Ends by itself: each exchange has a timeout.
+                tokio::spawn(async { answer.send(Ok(rewrite.follow(journey, replies).await)) });
+            }
+            replies => drop(answer.send(Ok(rewrite.answer(replies.as_deref())))),
+        },
     );
     if has_script {
         hold_for_invalidations(&mut sender, pipeline);
@@ -153,6 +166,14 @@ pub fn send_large(
         rewrite.commands.iter().for_each(|command| link.wire.output.push_shared(command));
         let replies: Result<Replies, LinkError> = user.exchange(link, rewrite.commands.len()).await;
         node.peers().barrier(None).await;
-        Outcome::Reply(rewrite.answer(replies.as_deref()))
+        Outcome::Reply(match replies {
+            Ok(replies) => rewrite.follow(journey(&node, &user, &profile), replies).await,
+            Err(error) => rewrite.answer(Err(&error)),
+        })
     })
+}
+
+fn journey(node: &Arc<Node>, user: &User, profile: &Profile) -> Journey {
+    let (node, credentials) = (Arc::clone(node), user.credentials().cloned());
+    Journey { node, credentials, profile: profile.clone() }
 }

@@ -93,7 +93,8 @@ impl Session {
             return Some(Start::Task(task));
         }
         if has_fills
-            && let Some(task) = leasing.pacing.pause(holder, pending, (incoming, length), is_quiet)
+            && let Some(task) =
+                leasing.pacing.pause(self.node.admission(), pending, (incoming, length), is_quiet)
         {
             return Some(Start::Task(task));
         }
@@ -128,7 +129,7 @@ impl Session {
         }
         let requests = &incoming.bytes[..length];
         self.wrote = true;
-        match fills::send(holder, user, profile, writes, requests, &mut self.pipeline) {
+        match fills::send(&self.node, holder, user, profile, writes, requests, &mut self.pipeline) {
             Ok(sent) => sent.then_some(Start::Took(length)),
             Err(refusal) => Some(self.on_refusal(refusal, kind, requests, incoming, output)),
         }

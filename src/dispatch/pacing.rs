@@ -7,9 +7,9 @@ use super::{
     session::{Outcome, Task},
 };
 use crate::{
-    admission::METRICS,
+    admission::{Admission, METRICS},
     clock::Time,
-    fill::leases::{Holder, Writes},
+    fill::leases::Writes,
 };
 
 /// A connection that has other commands waiting spends one part in this many being slowed.
@@ -28,7 +28,7 @@ impl Pacing {
     /// would run now. If not, it only says that the request must be started again later.
     pub fn pause(
         &mut self,
-        holder: &Holder,
+        admission: &Arc<Admission>,
         writes: &Writes,
         (incoming, length): (&Incoming<'_>, usize),
         can_start: bool,
@@ -36,7 +36,7 @@ impl Pacing {
         if self.paused == Some(incoming.offset) {
             return None;
         }
-        let (admission, now) = (&holder.leases().admission, Time::now());
+        let now = Time::now();
         let (bytes, delay) = writes.demand(admission, now)?;
         let is_followed = incoming.bytes.len() > length.max(incoming.request.wire_len());
         let delay = delay.filter(|_| now >= self.exempt_until || (can_start && !is_followed));

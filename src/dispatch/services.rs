@@ -101,7 +101,7 @@ impl Dispatcher {
                 let leases = current.borrow_and_update().leases.clone();
                 let tidying = async {
                     match &leases {
-                        Some(leases) => leases.tidy(&topology.home().node).await,
+                        Some(leases) => leases.tidy().await,
                         None => pending().await,
                     }
                 };

@@ -1,15 +1,17 @@
 //! The events that have been read and not yet committed, and the steps that each takes.
+//!
+//! An event whose deletes Redis does not confirm still moves on, and is swept again until it does.
+//! So a dead shard holds up the commits, and not the deletes on the other shards.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet, VecDeque},
     time::Duration,
 };
 
-use bytes::Bytes;
 use metrics::Counter;
 
 use super::{
-    Coverage, Sink,
+    Sink,
     event::{Change, Event},
 };
 use crate::{
@@ -19,19 +21,22 @@ use crate::{
     telemetry::{self, Throttle},
 };
 
-/// Events in one step. Those that lie close together share their deletes.
+/// Events in one sweep. Those that lie close together share their deletes.
 pub(super) const BATCH: usize = 256;
 /// Reading stops here. With 5 s to settle, that allows 50,000 events a second.
 const MAX_EVENTS: usize = 250_000;
-const KEYS_PER_DELETE: usize = 4096;
+const RETRY_AFTER: Duration = Duration::from_millis(100);
 
 struct Entry {
     partition: i32,
     offset: i64,
     event: Event,
-    recalled: Option<Position>,
+    /// Where the place was, or `None` while that is still to ask.
+    recalled: Option<Option<Position>>,
     /// When to delete again.
     due: Time,
+    /// Redis has confirmed the deletes of its present stage.
+    is_swept: bool,
 }
 
 impl Entry {
@@ -40,7 +45,7 @@ impl Entry {
         [
             old,
             new.filter(|_| new != old),
-            self.recalled.filter(|&at| ![old, new].contains(&Some(at))),
+            self.recalled.flatten().filter(|&at| ![old, new].contains(&Some(at))),
         ]
         .into_iter()
         .flatten()
@@ -60,125 +65,208 @@ struct Unsaved {
     offset: i64,
 }
 
-pub(super) struct Backlog {
-    settings: EventsSettings,
-    coverage: Option<Coverage>,
-    fresh: VecDeque<Entry>,
-    /// Deleted once, in the order in which they come due.
-    settling: VecDeque<Entry>,
-    unsaved: HashMap<String, Unsaved>,
-    pub counts: Counts,
-    flaw_log: Throttle,
-    unknown_log: Throttle,
+/// What a step came to.
+pub(super) struct Progress<E> {
+    /// The next offset of each partition that can now be committed.
+    pub offsets: BTreeMap<i32, i64>,
+    pub outcome: Result<(), E>,
 }
 
-pub(super) struct Counts {
+pub(super) struct Backlog {
+    fresh: VecDeque<Entry>,
+    /// In the order in which they come due.
+    settling: VecDeque<Entry>,
+    /// Past their settling time.
+    closing: VecDeque<Entry>,
+    /// When to go over what has failed.
+    retry_at: Time,
+    unsaved: HashMap<String, Unsaved>,
+    sweeper: Sweeper,
     read: Counter,
     unreadable: Counter,
-    unknown_origin: Counter,
-    keys: Counter,
-    pub failures: Counter,
+    failures: Counter,
+    flaw_log: Throttle,
+}
+
+struct Sweeper {
+    settings: EventsSettings,
+    unknown: Counter,
+    unknown_log: Throttle,
 }
 
 impl Backlog {
     pub fn new(settings: &EventsSettings) -> Self {
         let counter = |name, help| telemetry::counter(name, help, &labels(settings));
+        let unknown = counter(
+            "events_without_old_position",
+            "Possible moves and deletes of a place whose position was never seen.",
+        );
         Self {
-            settings: settings.clone(),
-            coverage: settings.searches.as_ref().map(Coverage::new),
             fresh: VecDeque::new(),
             settling: VecDeque::new(),
+            closing: VecDeque::new(),
+            retry_at: Time::NEVER,
             unsaved: HashMap::new(),
-            counts: Counts {
-                read: counter("events", "Events read from Kafka."),
-                unreadable: counter("events_unreadable", "Events skipped in whole or in part."),
-                unknown_origin: counter(
-                    "events_without_old_position",
-                    "Possible moves and deletes of a place whose position was never seen.",
-                ),
-                keys: counter("events_deletes", "Keys that events asked Redis to delete."),
-                failures: counter("events_retries", "Steps that Redis failed, to be tried again."),
-            },
+            sweeper: Sweeper { settings: settings.clone(), unknown, unknown_log: Throttle::default() },
+            read: counter("events", "Events read from Kafka."),
+            unreadable: counter("events_unreadable", "Events skipped in whole or in part."),
+            failures: counter("events_retries", "Steps that Redis failed, to be tried again."),
             flaw_log: Throttle::default(),
-            unknown_log: Throttle::default(),
         }
     }
 
     pub fn push(&mut self, partition: i32, offset: i64, key: Option<&[u8]>, value: Option<&[u8]>) {
-        let event = Event::read(&self.settings, key, value);
-        self.counts.read.increment(1);
+        let event = Event::read(&self.sweeper.settings, key, value);
+        self.read.increment(1);
         if let Some(cause) = event.flaw {
-            self.counts.unreadable.increment(1);
+            self.unreadable.increment(1);
             if self.flaw_log.allows(Time::now()) {
-                let topic = &self.settings.topic;
+                let topic = &self.sweeper.settings.topic;
                 tracing::warn!(topic, partition, offset, %cause, "an event cannot be read in full");
             }
         }
-        self.fresh.push_back(Entry { partition, offset, event, recalled: None, due: Time::NEVER });
+        let (recalled, due, is_swept) = (None, Time::NEVER, false);
+        self.fresh.push_back(Entry { partition, offset, event, recalled, due, is_swept });
     }
 
     /// Drops a partition that has gone to another sidecar, which starts from its last commit.
     /// Finishing here could overwrite a newer position with an older one.
     pub fn revoke(&mut self, partition: i32) {
-        self.fresh.retain(|entry| entry.partition != partition);
-        self.settling.retain(|entry| entry.partition != partition);
+        for stage in [&mut self.fresh, &mut self.settling, &mut self.closing] {
+            stage.retain(|entry| entry.partition != partition);
+        }
         self.unsaved.retain(|_, unsaved| unsaved.partition != partition);
     }
 
     pub fn is_full(&self) -> bool {
-        self.fresh.len() + self.settling.len() >= MAX_EVENTS
+        self.fresh.len() + self.settling.len() + self.closing.len() >= MAX_EVENTS
     }
 
     /// When [`Self::step`] next has something to do.
     pub fn due(&self) -> Time {
-        match self.fresh.is_empty() {
-            true => self.settling.front().map_or(Time::NEVER, |entry| entry.due),
-            false => Time::default(),
+        let may_close = self.retry_at == Time::NEVER && !self.closing.is_empty();
+        match may_close || !self.fresh.is_empty() {
+            true => Time::default(),
+            false => self.settling.front().map_or(Time::NEVER, |entry| entry.due).min(self.retry_at),
         }
     }
 
-    /// Moves one batch on from each stage, and gives the next offset of each partition that can
-    /// now be committed. If it fails or is dropped, nothing is lost.
-    pub async fn step<S: Sink>(&mut self, sink: &S) -> Result<BTreeMap<i32, i64>, S::Error> {
-        self.delete_fresh(sink).await?;
-        let now = Time::now();
+    /// Moves one batch on from each stage. If it is dropped, call [`Self::note_failure`].
+    pub async fn step<S: Sink>(&mut self, sink: &S) -> Progress<S::Error> {
+        let retried = self.retry(sink).await;
+        let from = self.settling.len();
+        self.take_fresh();
+        let first = self.sweeper.sweep(self.settling.range_mut(from..).collect(), sink).await;
+
+        let (now, from) = (Time::now(), self.closing.len());
         let count = self.settling.partition_point(|entry| entry.due <= now).min(BATCH);
-        let batch: Vec<_> = self.settling.range(..count).collect();
-        self.delete(&batch, sink).await?;
-        let places: HashMap<_, _> = batch.iter().filter_map(|entry| entry.outcome()).collect();
+        let settled = self.settling.drain(..count).map(|entry| Entry { is_swept: false, ..entry });
+        self.closing.extend(settled);
+        let second = self.sweeper.sweep(self.closing.range_mut(from..).collect(), sink).await;
+
+        let mut offsets = BTreeMap::new();
+        let outcome = self.close(sink, &mut offsets).await.and(first).and(second).and(retried);
+        if outcome.is_err() {
+            self.note_failure();
+        }
+        Progress { offsets, outcome }
+    }
+
+    pub fn note_failure(&mut self) {
+        self.failures.increment(1);
+        self.retry_at = self.retry_at.min(Time::now() + RETRY_AFTER);
+    }
+
+    async fn retry<S: Sink>(&mut self, sink: &S) -> Result<(), S::Error> {
+        if Time::now() < self.retry_at {
+            return Ok(());
+        }
+        let entries = self.closing.iter_mut().chain(&mut self.settling);
+        let batch: Vec<_> = entries.filter(|entry| !entry.is_swept).take(BATCH).collect();
+        let may_be_more = batch.len() == BATCH;
+        let outcome = self.sweeper.sweep(batch, sink).await;
+        if outcome.is_err() || !may_be_more {
+            self.retry_at = Time::NEVER;
+        }
+        outcome
+    }
+
+    fn take_fresh(&mut self) {
+        // The clock rounds down.
+        let due = Time::now() + self.sweeper.settings.settle + Duration::from_millis(1);
+        for entry in self.fresh.drain(..self.fresh.len().min(BATCH)) {
+            let Entry { partition, offset, .. } = entry;
+            let recalled = match &entry.event.id {
+                Some(id) => self.unsaved.get(id).map(|last| last.position),
+                None => {
+                    self.sweeper.note_unseen(&entry);
+                    Some(None)
+                }
+            };
+            if let Some((id, position)) = entry.outcome() {
+                self.unsaved.insert(id.to_owned(), Unsaved { position, partition, offset });
+            }
+            self.settling.push_back(Entry { recalled, due, ..entry });
+        }
+    }
+
+    /// Ends the events that are done, as far as none before them is left.
+    async fn close<S: Sink>(
+        &mut self,
+        sink: &S,
+        offsets: &mut BTreeMap<i32, i64>,
+    ) -> Result<(), S::Error> {
+        let count = self.closing.iter().take(2 * BATCH).take_while(|entry| entry.is_swept).count();
+        let places: HashMap<_, _> = self.closing.range(..count).filter_map(Entry::outcome).collect();
         if !places.is_empty() {
             sink.remember(&Vec::from_iter(places)).await?;
         }
-        let mut offsets = BTreeMap::new();
-        for Entry { partition, offset, event, .. } in self.settling.drain(..count) {
+        for Entry { partition, offset, event, .. } in self.closing.drain(..count) {
             let is_saved = |last: &Unsaved| (last.partition, last.offset) == (partition, offset);
             if let Some(id) = event.id.filter(|id| self.unsaved.get(id).is_some_and(is_saved)) {
                 self.unsaved.remove(&id);
             }
             offsets.insert(partition, offset + 1);
         }
-        Ok(offsets)
+        Ok(())
+    }
+}
+
+impl Sweeper {
+    /// Deletes all that it can of what these events make stale.
+    async fn sweep<S: Sink>(&self, mut batch: Vec<&mut Entry>, sink: &S) -> Result<(), S::Error> {
+        if batch.is_empty() {
+            return Ok(());
+        }
+        let recalled = self.recall(&mut batch, sink).await;
+        let named: HashSet<_> = batch.iter().flat_map(|entry| &entry.event.keys).collect();
+        let positions: Vec<_> = batch.iter().flat_map(|entry| entry.positions()).collect();
+        sink.delete(named.into_iter().cloned().collect(), &positions).await?;
+        batch.iter_mut().for_each(|entry| entry.is_swept = entry.recalled.is_some());
+        recalled
     }
 
-    async fn delete_fresh<S: Sink>(&mut self, sink: &S) -> Result<(), S::Error> {
-        let count = self.fresh.len().min(BATCH);
-        let mut known = self.recall(count, sink).await?;
-        let mut unknown = Vec::new();
-        for entry in self.fresh.range_mut(..count) {
-            let last = entry.event.id.as_ref().and_then(|id| known.get(id));
-            entry.recalled = last.copied().flatten();
-            let may_move = matches!(entry.event.change, Change::Update | Change::Delete);
-            if may_move && last.is_none() && entry.event.old.is_none() && self.coverage.is_some() {
-                unknown.push((entry.partition, entry.offset));
+    async fn recall<S: Sink>(&self, batch: &mut [&mut Entry], sink: &S) -> Result<(), S::Error> {
+        let asking: Vec<_> = batch.iter_mut().filter(|entry| entry.recalled.is_none()).collect();
+        let ids: Vec<_> = asking.iter().filter_map(|entry| entry.event.id.as_deref()).collect();
+        let (answers, mut outcome) = (sink.recall(&ids).await, Ok(()));
+        for (entry, answer) in asking.into_iter().zip(answers) {
+            entry.recalled = answer.map_err(|error| outcome = Err(error)).ok();
+            if entry.recalled == Some(None) {
+                self.note_unseen(entry);
             }
-            known.extend(entry.outcome().map(|(id, position)| (id.to_owned(), position)));
         }
-        self.delete(&self.fresh.range(..count).collect::<Vec<_>>(), sink).await?;
+        outcome
+    }
 
-        let now = Time::now();
-        self.counts.unknown_origin.increment(unknown.len() as u64);
-        if let Some((partition, offset)) = unknown.first().filter(|_| self.unknown_log.allows(now))
-        {
+    /// No earlier position of the event's place is known.
+    fn note_unseen(&self, Entry { partition, offset, event, .. }: &Entry) {
+        let may_move = matches!(event.change, Change::Update | Change::Delete);
+        if !may_move || event.old.is_some() || self.settings.searches.is_none() {
+            return;
+        }
+        self.unknown.increment(1);
+        if self.unknown_log.allows(Time::now()) {
             tracing::warn!(
                 topic = self.settings.topic,
                 partition,
@@ -186,63 +274,10 @@ impl Backlog {
                 "a place's old position was never seen; if it had one, searches there keep it until they expire"
             );
         }
-        // The clock rounds down.
-        let due = now + self.settings.settle + Duration::from_millis(1);
-        for entry in self.fresh.drain(..count) {
-            let Entry { partition, offset, .. } = entry;
-            if let Some((id, position)) = entry.outcome() {
-                self.unsaved.insert(id.to_owned(), Unsaved { position, partition, offset });
-            }
-            self.settling.push_back(Entry { due, ..entry });
-        }
-        Ok(())
-    }
-
-    /// What is known of the places of the first fresh events. `None` is a place just deleted.
-    async fn recall<S: Sink>(
-        &self,
-        count: usize,
-        sink: &S,
-    ) -> Result<HashMap<String, Option<Position>>, S::Error> {
-        let (mut known, mut asked) = (HashMap::new(), Vec::new());
-        for id in self.fresh.range(..count).filter_map(|entry| entry.event.id.as_deref()) {
-            match self.unsaved.get(id) {
-                Some(unsaved) => known.extend([(id.to_owned(), unsaved.position)]),
-                None => asked.push(id),
-            }
-        }
-        if !asked.is_empty() {
-            let found = asked.iter().zip(sink.recall(&asked).await?);
-            known.extend(found.filter(|(_, at)| at.is_some()).map(|(&id, at)| (id.to_owned(), at)));
-        }
-        Ok(known)
-    }
-
-    async fn delete<S: Sink>(&self, batch: &[&Entry], sink: &S) -> Result<(), S::Error> {
-        let named: HashSet<_> = batch.iter().flat_map(|entry| &entry.event.keys).collect();
-        let mut keys: Vec<Bytes> = named.into_iter().cloned().collect();
-        let positions: Vec<_> = batch.iter().flat_map(|entry| entry.positions()).collect();
-        if let Some(coverage) = self.coverage.as_ref().filter(|_| !positions.is_empty()) {
-            for combination in sink.combinations().await? {
-                for key in coverage.keys(&combination, &positions) {
-                    if keys.len() >= KEYS_PER_DELETE {
-                        self.flush(&mut keys, sink).await?;
-                    }
-                    keys.push(key);
-                }
-            }
-        }
-        if keys.is_empty() { Ok(()) } else { self.flush(&mut keys, sink).await }
-    }
-
-    async fn flush<S: Sink>(&self, keys: &mut Vec<Bytes>, sink: &S) -> Result<(), S::Error> {
-        sink.delete(keys).await?;
-        self.counts.keys.increment(keys.len() as u64);
-        keys.clear();
-        Ok(())
     }
 }
 
-pub(super) fn labels(settings: &EventsSettings) -> [(&'static str, String); 2] {
+/// For the metrics of one `[[events]]` table.
+pub fn labels(settings: &EventsSettings) -> [(&'static str, String); 2] {
     [("topic", settings.topic.clone()), ("group", settings.group.clone())]
 }

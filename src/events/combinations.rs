@@ -2,6 +2,7 @@
 //!
 //! Each stands in one of `max_combinations` *slots*, keys in db 0 that expire once none of its
 //! searches can be alive. `SET NX` on a slot keeps the cap with no script and no shared clock.
+//! In a cluster they are spread over the shards, and those on a dead one are passed over.
 
 use std::{
     collections::HashMap,
@@ -12,12 +13,13 @@ use std::{
 use bytes::Bytes;
 use metrics::Counter;
 use parking_lot::Mutex;
+use redis::Value;
 
 use super::Coverage;
 use crate::{
     clock::Time,
     config::{EventsSettings, Searches},
-    control::{ControlError, Pool},
+    control::{Call, ControlError, Router},
     telemetry::{self, Throttle},
 };
 
@@ -26,40 +28,57 @@ const CHECK_EVERY: Duration = Duration::from_secs(1);
 
 /// One rule's slots.
 pub struct Slots {
-    pool: Arc<Pool>,
+    router: Router,
     names: Vec<String>,
 }
 
 impl Slots {
-    pub fn new(searches: &Searches, pool: &Arc<Pool>) -> Self {
+    pub fn new(searches: &Searches, router: &Router) -> Self {
         let name = |slot| format!("nearside:combination:{}:{slot}", searches.rule);
-        Self { pool: Arc::clone(pool), names: (0..searches.max_combinations).map(name).collect() }
+        Self { router: router.clone(), names: (0..searches.max_combinations).map(name).collect() }
     }
 
-    pub async fn read(&self) -> Result<Vec<Option<Bytes>>, ControlError> {
-        let slots: Vec<Option<Vec<u8>>> =
-            self.pool.query(redis::cmd("MGET").arg(&self.names)).await?;
-        Ok(slots.into_iter().map(|slot| slot.map(Bytes::from)).collect())
+    /// The combinations that can be read, each once, and whether that was all of them.
+    pub async fn in_use(&self) -> (Vec<Bytes>, Result<(), ControlError>) {
+        let (slots, outcome) = self.read().await;
+        let mut combinations: Vec<_> = slots.into_iter().filter_map(|(_, slot)| slot).collect();
+        // Two sidecars may have raced one into two slots.
+        combinations.sort_unstable();
+        combinations.dedup();
+        (combinations, outcome)
+    }
+
+    /// The slots that can be read, by name, and whether that was all of them.
+    async fn read(&self) -> (Vec<(&str, Option<Bytes>)>, Result<(), ControlError>) {
+        let calls: Vec<_> = self.names.iter().map(|name| Call::new("GET", name)).collect();
+        let (mut slots, mut outcome) = (Vec::new(), Ok(()));
+        for (name, slot) in self.names.iter().zip(self.router.ask_all::<Option<Vec<u8>>>(0, &calls).await) {
+            match slot {
+                Ok(slot) => slots.push((name.as_str(), slot.map(Bytes::from))),
+                Err(error) => outcome = Err(error),
+            }
+        }
+        (slots, outcome)
     }
 
     /// Makes `combination` stand for `span` from now. False if there is no room.
     async fn claim(&self, combination: &[u8], span: Duration) -> Result<bool, ControlError> {
-        let (slots, span) = (self.read().await?, span.as_millis() as u64);
-        let holding = |wanted| {
-            let slots = self.names.iter().zip(&slots);
-            slots.filter(move |(_, slot)| slot.as_deref() == wanted)
-        };
+        let ((slots, outcome), span) = (self.read().await, span.as_millis() as u64);
+        let holding = |wanted| slots.iter().filter(move |(_, slot)| slot.as_deref() == wanted);
         for (name, _) in holding(Some(combination)).chain(holding(None)) {
             // If another has just taken the slot, its life is renewed a moment early.
-            let mut claim = redis::pipe();
-            claim.atomic().cmd("SET").arg(name).arg(combination).arg("NX").ignore();
-            claim.cmd("PEXPIRE").arg(name).arg(span).ignore().cmd("GET").arg(name);
-            let (holder,): (Vec<u8>,) = self.pool.pipeline(&claim).await?;
-            if holder == combination {
+            let claim = [
+                Call::new("SET", name).arg(combination).arg("NX").arg("PX").arg(span),
+                Call::new("PEXPIRE", name).arg(span),
+                Call::new("GET", name),
+            ];
+            let replies = self.router.ask_all(0, &claim).await.into_iter();
+            let replies: Vec<Value> = replies.collect::<Result<_, _>>()?;
+            if matches!(replies.last(), Some(Value::BulkString(holder)) if holder == combination) {
                 return Ok(true);
             }
         }
-        Ok(false)
+        outcome.map(|()| false)
     }
 }
 
@@ -88,7 +107,7 @@ impl Combinations {
     pub fn for_rule(
         rule_name: &str,
         events: &[EventsSettings],
-        pool: &Arc<Pool>,
+        router: &Router,
     ) -> Option<Arc<Self>> {
         let tables = events.iter().filter_map(|events| events.searches.as_ref());
         let tables = tables.filter(|searches| searches.rule == rule_name);
@@ -96,7 +115,7 @@ impl Combinations {
         let help = "Misses whose key is not cached, since events could not have deleted it.";
         let combinations = Arc::new(Self {
             rule: rule_name.to_owned(),
-            slots: Slots::new(strictest, pool),
+            slots: Slots::new(strictest, router),
             lifetime: tables.clone().map(|searches| searches.lifetime).max()?,
             coverages: tables.map(Coverage::new).collect(),
             known: Mutex::default(),
@@ -159,10 +178,11 @@ impl Combinations {
     /// Puts back what a restart, a flush or an eviction took. Reading also keeps the slots from
     /// looking idle to Redis's eviction.
     async fn check(&self) -> Result<(), ControlError> {
-        let slots = self.slots.read().await?;
+        let (slots, outcome) = self.slots.read().await;
+        let slots: Vec<_> = slots.into_iter().map(|(_, slot)| slot).collect();
         let lost: Vec<_> = {
             let (mut known, now) = (self.known.lock(), Time::now());
-            known.full = slots.iter().cloned().collect();
+            known.full = outcome.ok().and_then(|()| slots.iter().cloned().collect());
             known.held.retain(|_, until| now < *until);
             let held = known.held.keys();
             held.filter(|&held| !slots.iter().flatten().any(|it| it == held)).cloned().collect()

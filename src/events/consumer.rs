@@ -27,7 +27,6 @@ use crate::{
     telemetry::{self, Throttle},
 };
 
-const RETRY_AFTER: Duration = Duration::from_millis(100);
 /// The longest wait for a message, after which a rebalance is noticed.
 const TICK: Duration = Duration::from_millis(100);
 /// Well under the time for which the group lets a member not poll.
@@ -111,32 +110,30 @@ impl Consumer {
     }
 
     async fn serve(&mut self, sink: &impl Sink) {
-        let (mut retry_at, mut paused, sink_log) = (Time::default(), false, Throttle::default());
+        let (mut paused, sink_log) = (false, Throttle::default());
         loop {
             // Kafka is polled even while the sink is down, or the group would wait for this member.
-            let wait = self.backlog.due().max(retry_at).since(Time::now());
+            let wait = self.backlog.due().since(Time::now());
             self.receive(wait.min(TICK)).await;
             if paused || self.backlog.is_full() {
                 paused = self.backlog.is_full();
                 self.kafka.context().report(self.set_paused(paused));
             }
-            if self.backlog.due().max(retry_at) <= Time::now() {
+            if self.backlog.due() <= Time::now() {
                 let cause = match tokio::time::timeout(STEP_TIMEOUT, self.backlog.step(sink)).await
                 {
-                    Ok(Ok(offsets)) => {
-                        self.kafka.context().report(self.store(offsets));
-                        None
+                    Ok(progress) => {
+                        self.kafka.context().report(self.store(progress.offsets));
+                        progress.outcome.err().map(|error| error.to_string())
                     }
-                    Ok(Err(error)) => Some(error.to_string()),
-                    Err(timeout) => Some(timeout.to_string()),
+                    Err(timeout) => {
+                        self.backlog.note_failure();
+                        Some(timeout.to_string())
+                    }
                 };
-                if let Some(cause) = cause {
-                    retry_at = Time::now() + RETRY_AFTER;
-                    self.backlog.counts.failures.increment(1);
-                    if sink_log.allows(Time::now()) {
-                        let topic = &self.kafka.context().topic;
-                        tracing::warn!(topic, cause, "events wait for Redis");
-                    }
+                if let Some(cause) = cause.filter(|_| sink_log.allows(Time::now())) {
+                    let topic = &self.kafka.context().topic;
+                    tracing::warn!(topic, cause, "events wait for Redis");
                 }
             }
             tokio::task::yield_now().await;

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 
-use super::grid::Grid;
+use super::grid::{Grid, Run};
 use crate::{
     config::{GEOHASH, RADIUS, Searches},
     geo::{Position, geohash_centre},
@@ -12,7 +12,6 @@ use crate::{
 
 /// Each event copies a combination for every cell, so its length is capped too.
 const MAX_KEY: usize = 256;
-const KEYS_PER_BUFFER: usize = 1024;
 
 /// A *combination* is all that a key says besides where: its precision, its radius, its limit and
 /// any other part. It is written as that key with a geohash of zeros, `geo:0000000:1000:100`.
@@ -27,39 +26,47 @@ impl Coverage {
     /// `None` if events cannot invalidate `key`, which must then not be cached: its geohash or its
     /// radius is none, it is too long, or its search spans more than `max_cells`.
     pub fn combination_of(&self, key: &[u8]) -> Option<Bytes> {
+        self.cell_of(key).map(|(combination, ..)| combination)
+    }
+
+    /// Likewise, with the row and the column of the key's cell.
+    pub(super) fn cell_of(&self, key: &[u8]) -> Option<(Bytes, u32, u32)> {
         let (geohash, centre, grid) = self.read(key)?;
         let mut combination = key.to_vec();
         combination[geohash].fill(b'0');
-        grid.admits(grid.row_at(centre.lat.to_radians())).then(|| combination.into())
+        let (row, column) = (grid.row_at(centre.lat.to_radians()), grid.column_at(centre.lon.to_radians()));
+        grid.admits(row).then(|| (combination.into(), row, column))
     }
 
     /// Each key of `combination` whose search could include one of `positions`, once.
-    pub fn keys(
-        &self,
-        combination: &[u8],
-        positions: &[Position],
-    ) -> impl Iterator<Item = Bytes> + Send {
-        self.read(combination).into_iter().flat_map(move |(geohash, _, grid)| {
-            let mut runs = Vec::new();
+    pub fn keys(&self, combination: &[u8], positions: &[Position]) -> impl Iterator<Item = Bytes> + Send {
+        let runs = self.runs(combination, positions).into_iter();
+        let cells = runs.flat_map(|(row, start, end)| (start..end).map(move |column| (row, column)));
+        self.names(combination, cells)
+    }
+
+    /// Those keys' cells. No two runs overlap.
+    pub(super) fn runs(&self, combination: &[u8], positions: &[Position]) -> Vec<Run> {
+        let mut runs = Vec::new();
+        if let Some((.., grid)) = self.read(combination) {
             positions.iter().for_each(|&position| grid.touched_by(position, &mut runs));
-            runs.sort_unstable();
-            runs.dedup_by(|(row, start, end), kept| {
-                let overlaps = *row == kept.0 && *start <= kept.2;
-                kept.2 = if overlaps { kept.2.max(*end) } else { kept.2 };
-                overlaps
-            });
-            let cells = runs
-                .into_iter()
-                .flat_map(|(row, start, end)| (start..end).map(move |column| (row, column)));
-            let mut buffer = BytesMut::new();
-            cells.map(move |(row, column)| {
-                if buffer.capacity() < combination.len() {
-                    buffer.reserve(combination.len() * KEYS_PER_BUFFER);
-                }
-                buffer.extend_from_slice(combination);
-                grid.name(row, column, &mut buffer[geohash.clone()]);
-                buffer.split().freeze()
-            })
+        }
+        runs.sort_unstable();
+        runs.dedup_by(|(row, start, end), kept| {
+            let overlaps = *row == kept.0 && *start <= kept.2;
+            kept.2 = if overlaps { kept.2.max(*end) } else { kept.2 };
+            overlaps
+        });
+        runs
+    }
+
+    /// The key of `combination` for each row and column.
+    pub(super) fn names(&self, combination: &[u8], cells: impl Iterator<Item = (u32, u32)> + Send) -> impl Iterator<Item = Bytes> + Send {
+        let form = self.read(combination);
+        cells.map_while(move |(row, column)| {
+            let ((geohash, _, grid), mut key) = (form.as_ref()?, combination.to_vec());
+            grid.name(row, column, &mut key[geohash.clone()]);
+            Some(key.into())
         })
     }
 

@@ -36,6 +36,11 @@ impl Grid {
         (((lat / PI + 0.5) * f64::from(self.rows)) as u32).min(self.rows - 1)
     }
 
+    /// For a cell's centre.
+    pub fn column_at(&self, lon: f64) -> u32 {
+        ((lon / TAU + 0.5) * f64::from(self.columns)) as u32
+    }
+
     /// Whether this row's keys may be cached. Cells narrow towards the poles, and any circle
     /// touches at most `max_cells` in such rows.
     pub fn admits(&self, row: u32) -> bool {

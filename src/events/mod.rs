@@ -10,8 +10,9 @@
 //! 3. Remember the new position. Any sooner, and a redelivered event would not find the old one.
 //! 4. Let the offset be committed.
 //!
-//! A search is deleted only if its combination is known, so the miss path asks
-//! [`Combinations::register`] before a key of the rule is computed.
+//! The searches to delete come from [`LiveKeys`]. Where that may lack some, they are computed from
+//! the combinations in use, so the miss path asks [`Combinations::register`] before a key of the
+//! rule is computed. That also keeps the caps.
 
 // Without a consumer, only the tests read events.
 #![cfg_attr(not(feature = "kafka"), allow(dead_code))]
@@ -23,38 +24,38 @@ mod consumer;
 mod coverage;
 mod event;
 mod grid;
+mod live;
 mod row;
 #[cfg(test)]
 mod tests;
 
 use std::fmt::Display;
 
+pub use backlog::labels;
 use bytes::Bytes;
 pub use combinations::{Combinations, Slots};
 #[cfg(feature = "kafka")]
 pub use consumer::{Consumer, SetupError};
 pub use coverage::Coverage;
+pub use live::LiveKeys;
 
 use crate::geo::Position;
 
 /// Redis, as one `[[events]]` table sees it. `Ok` means that Redis has confirmed.
 ///
-/// Any call may be repeated, or dropped before it ends. No slice is empty. Errors are logged, so
-/// they must hold no key.
+/// Any call may be repeated, or dropped before it ends. Errors are logged, so they must hold no key.
 pub trait Sink: Send + Sync {
     type Error: Display + Send;
 
-    /// Deletes a few thousand keys at most, and voids their leases. Most will not exist.
-    fn delete(&self, keys: &[Bytes]) -> impl Future<Output = Result<(), Self::Error>> + Send;
-
-    /// The combinations that the fleet has in use at this moment.
-    fn combinations(&self) -> impl Future<Output = Result<Vec<Bytes>, Self::Error>> + Send;
+    /// Deletes `keys` and the searches that could include one of `positions`, and voids their leases.
+    /// It deletes all that it can, whatever fails.
+    fn delete(&self, keys: Vec<Bytes>, positions: &[Position]) -> impl Future<Output = Result<(), Self::Error>> + Send;
 
     /// The remembered position of each id, in the same order.
     fn recall(
         &self,
         ids: &[&str],
-    ) -> impl Future<Output = Result<Vec<Option<Position>>, Self::Error>> + Send;
+    ) -> impl Future<Output = Vec<Result<Option<Position>, Self::Error>>> + Send;
 
     /// Stores each id's position, or forgets it. No id comes twice.
     fn remember(

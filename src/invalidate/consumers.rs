@@ -7,9 +7,10 @@ use tokio::{sync::watch, task::JoinSet};
 use super::RedisSink;
 use crate::{
     config::{Address, Settings},
-    control::{Pool, new_token},
+    control::new_token,
     events::{Consumer, SetupError},
     fill::leases::Leases,
+    topology::Topology,
 };
 
 /// A member that cannot commit and leave in this time only has some events delivered again.
@@ -25,7 +26,7 @@ impl Consumers {
     /// Waits for neither Kafka nor Redis.
     pub fn start(
         settings: &Settings,
-        pool: &Arc<Pool>,
+        topology: &Arc<Topology>,
         leases: Option<&Arc<Leases>>,
     ) -> Result<Self, SetupError> {
         let (mut tasks, running) = (JoinSet::new(), watch::Sender::new(()));
@@ -34,7 +35,7 @@ impl Consumers {
             if let Address::Standalone { .. } = settings.upstream.address {
                 events.group = format!("{}.{}", events.group, new_token());
             }
-            let sink = RedisSink::new(&events, &settings.rules, pool, leases.cloned());
+            let sink = RedisSink::new(settings, &events, topology, leases.cloned());
             let mut running = running.subscribe();
             let stop = async move { _ = running.changed().await };
             tasks.spawn(Consumer::new(&events)?.run(sink, stop));

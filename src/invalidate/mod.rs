@@ -1,109 +1,110 @@
 //! Carries events' deletes to Redis, whose tracking then clears every L1.
 
+mod census;
 #[cfg(feature = "kafka")]
 mod consumers;
 mod places;
+mod searches;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 #[cfg(feature = "kafka")]
 pub use consumers::Consumers;
+use metrics::Counter;
 use places::Places;
+use searches::SearchKeys;
 
 use crate::{
-    config::{EventsSettings, Rules},
-    control::{ControlError, Pool},
-    events::{Sink, Slots},
+    config::{EventsSettings, Rules, Settings},
+    control::{ControlError, Router},
+    events::{self, Sink},
     fill::leases::{self, Leases},
     geo::Position,
+    telemetry,
+    topology::Topology,
 };
 
-/// Names in one command. Redis serves nobody else meanwhile, and this many take it under 1 ms.
-const NAMES_PER_COMMAND: usize = 1024;
+/// Others get their turn on the control pool after so many keys.
+const KEYS_AT_ONCE: usize = 4096;
 
 pub struct RedisSink {
-    pool: Arc<Pool>,
+    eraser: Eraser,
+    searches: Option<SearchKeys>,
+    places: Places,
+}
+
+/// Deletes keys, and voids their leases.
+struct Eraser {
+    router: Router,
     leases: Option<Arc<Leases>>,
     rules: Rules,
     db: u32,
-    slots: Option<Slots>,
-    places: Places,
+    deletes: Counter,
 }
 
 impl RedisSink {
     pub fn new(
+        settings: &Settings,
         events: &EventsSettings,
-        rules: &Rules,
-        pool: &Arc<Pool>,
+        topology: &Arc<Topology>,
         leases: Option<Arc<Leases>>,
     ) -> Self {
+        let router = Router::Upstream(Arc::clone(topology));
+        let help = "Keys that events asked Redis to delete.";
+        let deletes = telemetry::counter("events_deletes", help, &events::labels(events));
         Self {
-            pool: Arc::clone(pool),
-            leases,
-            rules: rules.clone(),
-            db: events.db,
-            slots: events.searches.as_ref().map(|searches| Slots::new(searches, pool)),
-            places: Places::new(events, pool),
+            searches: SearchKeys::new(settings, events, topology),
+            places: Places::new(events, &router),
+            eraser: Eraser { router, leases, rules: settings.rules.clone(), db: events.db, deletes },
         }
     }
+}
 
-    /// A key goes in one command with its companions, so no fill can come between them.
-    fn unlink(&self, keys: &[Bytes], pipeline: &mut redis::Pipeline) {
-        let mut names = NAMES_PER_COMMAND;
-        for key in keys {
-            if names >= NAMES_PER_COMMAND {
-                pipeline.cmd("UNLINK");
-                names = 0;
-            }
-            let cache = self.rules.find(key).and_then(|(_, rule)| rule.cache.as_ref());
-            let mut companions = cache.map_or_else(Vec::new, |_| leases::companions(key));
-            // The stale copy comes last. Where none is made, Redis is spared a third of the names.
-            if cache.is_some_and(|cache| cache.stale.is_none()) {
-                companions.pop();
-            }
-            for name in companions.iter().chain([key]) {
-                pipeline.arg(&name[..]);
-                names += 1;
-            }
+impl Eraser {
+    /// Leaves in `keys` those that Redis has not confirmed, and gives the last error.
+    async fn erase(&self, keys: &mut Vec<Bytes>) -> Result<(), ControlError> {
+        let (mut outcome, mut end) = (Ok(()), keys.len());
+        while end > 0 {
+            let start = end.saturating_sub(KEYS_AT_ONCE);
+            self.leases.iter().for_each(|leases| leases.void_locally(self.db, &keys[start..end]));
+            let names: Vec<_> = keys[start..end].iter().map(|key| self.names(key)).collect();
+            let mut outcomes = self.router.unlink(self.db, &names).await.into_iter();
+            let is_confirmed = |_: &mut Bytes| {
+                let failure = outcomes.next().and_then(Result::err);
+                failure.map(|error| outcome = Err(error)).is_none()
+            };
+            self.deletes.increment(keys.extract_if(start..end, is_confirmed).count() as u64);
+            end = start;
         }
+        outcome
     }
 
-    /// The pool's connection is shared, and must be left in db 0.
-    async fn in_db(&self, add: impl FnOnce(&mut redis::Pipeline)) -> Result<(), ControlError> {
-        let mut pipeline = redis::pipe();
-        add(pipeline.cmd("SELECT").arg(self.db));
-        self.pool.pipeline(pipeline.cmd("SELECT").arg(0)).await
+    /// A key goes together with its companions, so no fill can come between them.
+    fn names(&self, key: &Bytes) -> Vec<Bytes> {
+        let cache = self.rules.find(key).and_then(|(_, rule)| rule.cache.as_ref());
+        let mut names = cache.map_or_else(Vec::new, |_| leases::companions(key));
+        // The stale copy comes last. Where none is made, Redis is spared a third of the names.
+        if cache.is_some_and(|cache| cache.stale.is_none()) {
+            names.pop();
+        }
+        names.push(key.clone());
+        names
     }
 }
 
 impl Sink for RedisSink {
     type Error = ControlError;
 
-    async fn delete(&self, keys: &[Bytes]) -> Result<(), ControlError> {
-        if let Some(leases) = &self.leases {
-            leases.void_locally(self.db, keys);
+    async fn delete(&self, mut keys: Vec<Bytes>, positions: &[Position]) -> Result<(), ControlError> {
+        let named = self.eraser.erase(&mut keys).await;
+        match self.searches.as_ref().filter(|_| !positions.is_empty()) {
+            Some(searches) => named.and(searches.delete(positions, &self.eraser).await),
+            None => named,
         }
-        if self.db == 0 {
-            let mut pipeline = redis::pipe();
-            self.unlink(keys, &mut pipeline);
-            return self.pool.pipeline(&pipeline).await;
-        }
-        // Behind a refused SELECT, the deletes would run in db 0.
-        self.in_db(|_| {}).await?;
-        self.in_db(|pipeline| self.unlink(keys, pipeline)).await
     }
 
-    async fn combinations(&self) -> Result<Vec<Bytes>, ControlError> {
-        let Some(slots) = &self.slots else { return Ok(Vec::new()) };
-        let mut combinations: Vec<_> = slots.read().await?.into_iter().flatten().collect();
-        // Two sidecars may have raced one into two slots.
-        combinations.sort_unstable();
-        combinations.dedup();
-        Ok(combinations)
-    }
-
-    async fn recall(&self, ids: &[&str]) -> Result<Vec<Option<Position>>, ControlError> {
+    async fn recall(&self, ids: &[&str]) -> Vec<Result<Option<Position>, ControlError>> {
         self.places.recall(ids).await
     }
 

@@ -10,6 +10,8 @@ pub(super) type ClientId = u64;
 pub(super) struct Observers {
     /// By name alone, whatever the db, as in Redis.
     tracked: HashMap<Box<[u8]>, SmallVec<[ClientId; 2]>>,
+    /// Clients that hear of every key with a prefix, read or not.
+    prefixes: Vec<(ClientId, Box<[u8]>)>,
     watched: HashMap<Box<[u8]>, Vec<(ClientId, usize)>>,
     /// Clients whose next EXEC fails.
     disturbed: HashSet<ClientId>,
@@ -24,6 +26,8 @@ impl Observers {
         if let Some((key, clients)) = self.tracked.remove_entry(key) {
             self.invalidations.extend(clients.into_iter().map(|client| (client, key.clone())));
         }
+        let listeners = self.prefixes.iter().filter(|(_, prefix)| key.starts_with(prefix));
+        self.invalidations.extend(listeners.map(|(client, _)| (*client, key.into())));
         let watchers = self.watched.get(key).into_iter().flatten();
         self.disturbed.extend(watchers.filter(|(_, its)| *its == db).map(|(client, _)| client));
     }
@@ -44,7 +48,12 @@ impl Observers {
         }
     }
 
+    pub fn track_prefix(&mut self, client: ClientId, prefix: &[u8]) {
+        self.prefixes.push((client, prefix.into()));
+    }
+
     pub fn untrack(&mut self, client: ClientId) {
+        self.prefixes.retain(|(other, _)| *other != client);
         self.tracked.retain(|_, clients| {
             clients.retain(|other| *other != client);
             !clients.is_empty()

@@ -146,7 +146,7 @@ impl Server {
             Ok(()) => downgrade_into(&mut client.output, Frame(&out.0), command.shape_of(request)),
         }
         let tracks = match client.tracking {
-            Tracking::Off => false,
+            Tracking::Off | Tracking::Broadcast => false,
             Tracking::All => true,
             Tracking::OptIn => client.caching,
         };

@@ -21,6 +21,7 @@ pub(super) enum Tracking {
     Off,
     All,
     OptIn,
+    Broadcast,
 }
 
 #[derive(Default)]
@@ -69,17 +70,28 @@ impl Server {
     }
 
     pub fn tracking(&mut self, client: &mut Client, args: Args, out: &mut Out) -> Done {
-        let mut mode = Tracking::All;
-        for option in &args[3..] {
-            mode = match word(option).as_str() {
-                "optin" => Tracking::OptIn,
-                "optout" | "bcast" | "prefix" | "redirect" | "noloop" => {
-                    return Err(unavailable("any CLIENT TRACKING option but OPTIN"));
+        let (mut mode, mut prefixes, mut options) = (Tracking::All, Vec::new(), args[3..].iter());
+        while let Some(option) = options.next() {
+            match word(option).as_str() {
+                "optin" => mode = Tracking::OptIn,
+                "bcast" => mode = Tracking::Broadcast,
+                "prefix" => prefixes.push(*options.next().ok_or(SYNTAX)?),
+                "optout" | "redirect" | "noloop" => {
+                    return Err(unavailable("any CLIENT TRACKING option but OPTIN, BCAST and PREFIX"));
                 }
                 _ => return Err(SYNTAX),
-            };
+            }
         }
         match word(args[2]).as_str() {
+            "on" if mode != Tracking::Broadcast && !prefixes.is_empty() => {
+                return Err(error("ERR PREFIX option requires BCAST mode to be enabled"));
+            }
+            "on" if mode == Tracking::Broadcast => {
+                self.stop_tracking(client);
+                prefixes.resize(prefixes.len().max(1), b"");
+                prefixes.iter().for_each(|prefix| self.keys.observers.track_prefix(client.id, prefix));
+                client.tracking = mode;
+            }
             "on" => client.tracking = mode,
             "off" => self.stop_tracking(client),
             _ => return Err(SYNTAX),

@@ -2,6 +2,7 @@
 
 mod budget;
 mod burst;
+mod cluster;
 mod cpu;
 mod shedding;
 mod without_info;

@@ -36,6 +36,7 @@ fn a_move_deletes_the_searches_that_reach_either_end_and_no_other() {
     let fleet = Fleet::start("", QUICKLY);
     fleet.put(1, PARIS);
     fleet.kafka.await_committed(1);
+    let scans = fleet.redis.calls("scan");
     let north = |from: Position, metres: f64| at(from.lat + metres / 111_200.0, from.lon);
     let reached = [
         search(PARIS, 5, 1000),
@@ -59,7 +60,10 @@ fn a_move_deletes_the_searches_that_reach_either_end_and_no_other() {
     beyond
         .iter()
         .for_each(|key| assert!(fleet.has(key), "{key}"));
-    assert_eq!(fleet.redis.calls("keys") + fleet.redis.calls("scan"), 0);
+    assert_eq!(
+        (fleet.redis.calls("keys"), fleet.redis.calls("scan")),
+        (0, scans)
+    );
 }
 
 #[test]

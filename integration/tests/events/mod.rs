@@ -3,6 +3,8 @@
 #![cfg(feature = "kafka")]
 
 mod caps;
+mod census;
+mod cluster;
 mod deletes;
 mod delivery;
 mod fills;

@@ -96,16 +96,9 @@ impl Fleet {
         client
     }
 
-    /// Sends `read`, and returns once the sidecar has made it wait.
     #[track_caller]
     pub fn wait_in(&self, side: usize, client: &mut Client, read: impl Request) {
-        let before = self.count_on(side, "lease_waits");
-        client.send(read);
-        eventually("the read waits", || {
-            let waits = self.count_on(side, "lease_waits") > before;
-            assert_waiting(client);
-            waits
-        });
+        wait_in(&self.sidecars[side], client, read);
     }
 
     /// Checks that Redis has no `key`, and that its last fill was counted as voided.
@@ -147,6 +140,19 @@ impl Fleet {
         mend(self);
         self.assert_fills(&mut holders[HERE], key, &mut waiters);
     }
+}
+
+/// Sends `read`, and returns once `sidecar` has made it wait.
+#[track_caller]
+pub fn wait_in(sidecar: &Sidecar, client: &mut Client, read: impl Request) {
+    let waits = || sidecar.info().number("lease_waits");
+    let before = waits();
+    client.send(read);
+    eventually("the read waits", || {
+        let is_counted = waits() > before;
+        assert_waiting(client);
+        is_counted
+    });
 }
 
 #[track_caller]

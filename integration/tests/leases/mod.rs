@@ -8,6 +8,7 @@ mod fleet;
 mod access;
 mod apps;
 mod bookkeeping;
+mod cluster;
 mod early_refresh;
 mod left_alone;
 mod never_a_hang;

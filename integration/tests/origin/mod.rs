@@ -6,6 +6,7 @@
 mod server;
 
 mod access;
+mod cluster;
 mod failures;
 mod loading;
 mod outage;

@@ -1,6 +1,7 @@
 mod coverage;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod live;
 mod shapes;
 mod steps;
 
@@ -15,7 +16,7 @@ use std::{
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::Sink;
+use super::{Coverage, Sink};
 use crate::{
     config::EventsSettings,
     geo::{Position, geohash_of},
@@ -64,18 +65,17 @@ impl Recorder {
 impl Sink for Recorder {
     type Error = &'static str;
 
-    async fn delete(&self, keys: &[Bytes]) -> Result<(), Self::Error> {
+    async fn delete(&self, keys: Vec<Bytes>, positions: &[Position]) -> Result<(), Self::Error> {
         self.check()?;
-        keys.iter().for_each(|key| *self.deleted.lock().entry(key.clone()).or_default() += 1);
+        let coverage = Coverage::new(&settings("").searches.unwrap());
+        for key in keys.into_iter().chain(coverage.keys(b"geo:000000:500:10", positions)) {
+            *self.deleted.lock().entry(key).or_default() += 1;
+        }
         Ok(())
     }
 
-    async fn combinations(&self) -> Result<Vec<Bytes>, Self::Error> {
-        self.check().map(|()| vec!["geo:000000:500:10".into()])
-    }
-
-    async fn recall(&self, ids: &[&str]) -> Result<Vec<Option<Position>>, Self::Error> {
-        self.check().map(|()| ids.iter().map(|id| self.place(id)).collect())
+    async fn recall(&self, ids: &[&str]) -> Vec<Result<Option<Position>, Self::Error>> {
+        ids.iter().map(|id| self.check().map(|()| self.place(id))).collect()
     }
 
     async fn remember(&self, places: &[(&str, Option<Position>)]) -> Result<(), Self::Error> {

@@ -6,6 +6,7 @@ use super::*;
 use crate::events::backlog::Backlog;
 
 const SETTLED: Duration = Duration::from_millis(5002);
+const RETRIED: Duration = Duration::from_millis(100);
 
 fn backlog(group: &str, events: &[Option<String>]) -> Backlog {
     let mut backlog = Backlog::new(&settings(&format!("group = '{group}'")));
@@ -23,7 +24,9 @@ fn sink_with_a_place_in_paris() -> Recorder {
 
 async fn offset_after(wait: Duration, backlog: &mut Backlog, sink: &Recorder) -> Option<i64> {
     tokio::time::advance(wait).await;
-    backlog.step(sink).await.unwrap().remove(&0)
+    let progress = backlog.step(sink).await;
+    progress.outcome.unwrap();
+    progress.offsets.get(&0).copied()
 }
 
 #[tokio::test(start_paused = true)]
@@ -72,9 +75,10 @@ async fn a_step_that_fails_is_taken_again_and_each_event_is_counted_once() {
     for offset in [None, Some(4)] {
         sink.down.store(true, SeqCst);
         tokio::time::advance(SETTLED).await;
-        assert!(backlog.step(&sink).await.is_err());
+        let progress = backlog.step(&sink).await;
+        assert!(progress.outcome.is_err() && progress.offsets.is_empty());
         sink.down.store(false, SeqCst);
-        assert_eq!(offset_after(Duration::ZERO, &mut backlog, &sink).await, offset);
+        assert_eq!(offset_after(RETRIED, &mut backlog, &sink).await, offset);
     }
     assert_eq!(sink.deletes(&search_at(LIMA)), 2);
     let counts = ["events_total", "events_unreadable_total", "events_without_old_position_total"];

@@ -4,7 +4,7 @@ use std::{pin::Pin, sync::Arc};
 
 use bytes::Bytes;
 
-use super::{Holder, Writes, read_through::Loads};
+use super::{Holder, Writes, read_through::Loads, rewrite::StandIns};
 use crate::{
     cache::{KeyHash, Slot, Tag},
     clock::Time,
@@ -144,12 +144,12 @@ impl Absent<'_> {
     }
 
     fn answer(&self, requests: &[u8], keeps: bool) -> Vec<u8> {
-        let (mut queued, mut results, mut count, mut items) = (None::<Vec<u8>>, Vec::new(), 0, 0);
+        let (mut queued, mut results, mut count) = (None::<Vec<u8>>, Vec::new(), 0);
+        let mut stand_ins = StandIns::new(self.profile.protocol);
         RequestScanner::for_each(requests, RequestLimits::NONE, |request, _| {
             match lookup(request).store(request) {
                 Some(store) => {
-                    results.extend(store.reply_if_dropped(items, self.profile.protocol));
-                    items += if let Store::Items(pushed) = store { pushed } else { 0 };
+                    results.extend(stand_ins.reply_to(store));
                     count += 1;
                     queued.iter_mut().for_each(|queued| queued.extend_from_slice(write::QUEUED));
                     if keeps {

@@ -5,7 +5,8 @@ local lease, memory, due_within = tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber
 local locks_always = ARGV[6] == '1'
 
 if db ~= '0' then redis.call('SELECT', db) end
-local left = redis.call('PTTL', key)
+-- The key's PTTL is given where its slot is being moved, and only the marker is at hand.
+local left = tonumber(ARGV[7]) or redis.call('PTTL', key)
 local missing, due = left == -2, left >= 0 and left < due_within
 local generation, digest, holder, held_for = '', '', '', 0
 if missing or due or locks_always then

@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::{
@@ -12,11 +13,11 @@ use super::{
     ledger::ConnectionId,
     names::Companion,
     scripts::{self, ClaimReply, ClaimTerms},
-    table::Handle,
+    table::{Handle, Refill},
 };
 use crate::{
     clock::Time,
-    control::{ControlError, Election, Lock, Pool, new_token},
+    control::{Call, ControlError, Election, Lock, Router, new_token},
     fill::load::MISSING,
 };
 
@@ -154,7 +155,7 @@ impl Leases {
         let is_full =
             matches!(error, ControlError::Refused(cause) if cause.contains("'maxmemory'"));
         if is_full && self.locks_upstream {
-            self.admission.note_oom(Time::now());
+            self.admission(&refill.key).note_oom(Time::now());
         }
         refill.ledger(Time::now()).forgo_marker(false);
         if self.fallback_log.allows(Time::now()) {
@@ -163,6 +164,7 @@ impl Leases {
         if purpose == Purpose::Refresh {
             return Outcome::Present;
         }
+        self.unmarked_until.set(Time::now() + refill.rule.memory());
         refill.rule.metrics.fallbacks.increment(1);
         Outcome::Won { lock: None, refreshes: None }
     }
@@ -171,39 +173,33 @@ impl Leases {
         if self.is_alone {
             return self.attempt_alone(refill, purpose).await;
         }
-        let (name, lease) =
-            (Companion::Lock { db: refill.db }.of(&refill.key), refill.rule.settings.lease);
-        let (election, need) = if self.locks_upstream {
-            // One script looks at the key and votes, so the attempt takes one round trip.
-            let need = Arc::new(Mutex::new(Need::None));
-            let vote = |upstream: Arc<Pool>, token: String| {
-                let (refill, need) = (refill.clone(), Arc::clone(&need));
-                async move {
-                    let reply = run_claim(&upstream, &refill, &token, purpose, lease).await?;
-                    *need.lock() = Need::of(&reply);
-                    Ok((reply.3, reply.4))
+        let together = match self.locks_upstream {
+            true => Some(self.elect_with_marker(refill, purpose).await),
+            false => None,
+        };
+        let is_split = |election: &_| matches!(election, Election::Failed(why) if why.is_split());
+        let (election, need) = match together.filter(|(election, _)| !is_split(election)) {
+            Some(together) => together,
+            None => {
+                // Without the upstream's markers the lock still serves, but cannot tell a key that is due.
+                let unknown = |error| {
+                    self.unmarked_until.set(Time::now() + refill.rule.memory());
+                    if purpose == Purpose::Refresh { Err(error) } else { Ok(Need::Fill) }
+                };
+                let need = self.mark(refill, purpose).await.or_else(unknown)?;
+                if need == Need::None && purpose != Purpose::Read {
+                    return Ok(Outcome::Present);
                 }
-            };
-            let election = self.redlock.elect(&name, lease, vote).await;
-            (
-                election.unwrap_or(Election::Lost { until: Time::now() }),
-                std::mem::replace(&mut *need.lock(), Need::None),
-            )
-        } else {
-            // Without the upstream's markers the lock still serves, but cannot tell a key that is due.
-            let unknown =
-                |error| if purpose == Purpose::Refresh { Err(error) } else { Ok(Need::Fill) };
-            let need = self.mark(refill, purpose).await.or_else(unknown)?;
-            if need == Need::None && purpose != Purpose::Read {
-                return Ok(Outcome::Present);
-            }
-            if need == Need::NotFound {
-                return Ok(Outcome::NotFound);
-            }
-            match self.redlock.acquire(&name, lease).await {
-                // The last holder may have filled it and let go in the meantime.
-                won @ Election::Won(_) => (won, self.mark(refill, purpose).await.or_else(unknown)?),
-                other => (other, need),
+                if need == Need::NotFound {
+                    return Ok(Outcome::NotFound);
+                }
+                match self.redlock.acquire(&refill.lock_name(), refill.rule.settings.lease).await {
+                    // The last holder may have filled it and let go in the meantime.
+                    won @ Election::Won(_) => {
+                        (won, self.mark(refill, purpose).await.or_else(unknown)?)
+                    }
+                    other => (other, need),
+                }
             }
         };
         Ok(match (election, need) {
@@ -218,22 +214,30 @@ impl Leases {
         })
     }
 
+    /// One script looks at the key and votes, so the attempt takes one round trip.
+    async fn elect_with_marker(&self, refill: &Handle, purpose: Purpose) -> (Election, Need) {
+        let (need, lease) = (Arc::new(Mutex::new(Need::None)), refill.rule.settings.lease);
+        let vote = |upstream: Router, token: String| {
+            let (refill, need) = (refill.clone(), Arc::clone(&need));
+            async move {
+                let terms = ClaimTerms { lease, ..refill.terms(purpose) };
+                let reply = upstream.ask(scripts::claim(refill.db, &refill.key, &token, &terms));
+                let reply = reply.await?;
+                *need.lock() = refill.take_note(&reply);
+                Ok((reply.3, reply.4))
+            }
+        };
+        let election = self.redlock.elect(&refill.lock_name(), lease, vote).await;
+        let need = std::mem::replace(&mut *need.lock(), Need::None);
+        (election.unwrap_or(Election::Lost { until: Time::now() }), need)
+    }
+
     async fn attempt_alone(
         &self,
         refill: &Handle,
         purpose: Purpose,
     ) -> Result<Outcome, ControlError> {
-        let mut commands = redis::pipe();
-        commands
-            .atomic()
-            .cmd("SELECT")
-            .arg(refill.db)
-            .ignore()
-            .pttl(&refill.key[..])
-            .cmd("SELECT")
-            .arg(0)
-            .ignore();
-        let (left,): (i64,) = self.upstream.pipeline(&commands).await?;
+        let left = self.time_left(refill).await?;
         let is_due = purpose == Purpose::Refresh
             && (0..refill.rule.lead(&refill.key).as_millis() as i64).contains(&left);
         Ok(match left == MISSING || is_due || purpose == Purpose::Read {
@@ -244,9 +248,21 @@ impl Leases {
 
     /// Makes sure of the marker, and leaves the lock alone.
     async fn mark(&self, refill: &Handle, purpose: Purpose) -> Result<Need, ControlError> {
-        run_claim(&self.upstream, refill, &new_token(), purpose, Duration::ZERO)
-            .await
-            .map(|reply| Need::of(&reply))
+        let (db, key, token, terms) = (refill.db, &refill.key, new_token(), refill.terms(purpose));
+        let reply = match self.upstream.ask(scripts::claim(db, key, &token, &terms)).await {
+            // Only a command on one key is sure to find it in a slot that is being moved.
+            Err(error) if error.is_split() => {
+                let terms = ClaimTerms { due_within: Duration::ZERO, ..terms };
+                let left = self.time_left(refill).await?;
+                self.upstream.ask(scripts::claim_marker(db, key, &token, &terms, left)).await?
+            }
+            reply => reply?,
+        };
+        Ok(refill.take_note(&reply))
+    }
+
+    async fn time_left(&self, refill: &Handle) -> Result<i64, ControlError> {
+        self.upstream.ask_in(refill.db, Call::new("PTTL", &refill.key)).await
     }
 }
 
@@ -258,37 +274,33 @@ enum Need {
     Refresh(String),
 }
 
-impl Need {
-    fn of((missing, generation, digest, ..): &ClaimReply) -> Self {
-        match (missing, generation.is_empty()) {
-            _ if generation == scripts::NOT_FOUND => Self::NotFound,
-            (true, _) => Self::Fill,
-            (false, false) => Self::Refresh(digest.clone()),
-            (false, true) => Self::None,
+impl Refill {
+    fn lock_name(&self) -> Bytes {
+        Companion::Lock { db: self.db }.of(&self.key)
+    }
+
+    /// For a claim that leaves the lock alone.
+    fn terms(&self, purpose: Purpose) -> ClaimTerms {
+        let is_early = purpose == Purpose::Refresh;
+        ClaimTerms {
+            lease: Duration::ZERO,
+            memory: self.rule.memory(),
+            due_within: if is_early { self.rule.lead(&self.key) } else { Duration::ZERO },
+            locks_always: purpose == Purpose::Read,
         }
     }
-}
 
-async fn run_claim(
-    upstream: &Pool,
-    refill: &Handle,
-    token: &str,
-    purpose: Purpose,
-    lease: Duration,
-) -> Result<ClaimReply, ControlError> {
-    let rule = &refill.rule;
-    let due_within =
-        if purpose == Purpose::Refresh { rule.lead(&refill.key) } else { Duration::ZERO };
-    let terms = ClaimTerms {
-        lease,
-        memory: rule.memory(),
-        due_within,
-        locks_always: purpose == Purpose::Read,
-    };
-    let reply: ClaimReply =
-        upstream.run(&scripts::claim(refill.db, &refill.key, token, &terms)).await?;
-    if !reply.1.is_empty() && reply.1 != scripts::NOT_FOUND {
-        refill.ledger(Time::now()).saw_generation(reply.1.clone());
+    fn take_note(&self, (missing, generation, digest, ..): &ClaimReply) -> Need {
+        if generation == scripts::NOT_FOUND {
+            return Need::NotFound;
+        }
+        if !generation.is_empty() {
+            self.ledger(Time::now()).saw_generation(generation.clone());
+        }
+        match (missing, generation.is_empty()) {
+            (true, _) => Need::Fill,
+            (false, false) => Need::Refresh(digest.clone()),
+            (false, true) => Need::None,
+        }
     }
-    Ok(reply)
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{Holder, Leases, Plan, Writes, scripts};
-use crate::{clock::Time, resp::Request, upstream::Link};
+use super::{Holder, Leases, Plan, Writes, names::Companion, scripts, table::Refill};
+use crate::{clock::Time, control::Call, resp::Request, upstream::Link};
 
 /// A larger command is not copied to Redis a second time just to have it judged.
 const MAX_DRY_RUN: usize = 16 * 1024;
@@ -17,7 +17,7 @@ impl Leases {
         if let Some(known) = link.may_mark() {
             return known;
         }
-        let (commands, count) = scripts::trial();
+        let (commands, count) = scripts::trial(&link.own_key("nearside:trial"));
         let Ok(replies) = link.ask(&commands, count).await else { return false };
         let may_mark = !scripts::is_trial_refused(&replies);
         link.set_may_mark(may_mark);
@@ -25,15 +25,22 @@ impl Leases {
     }
 
     /// Without the markers there is nothing to void or to check: each sidecar then stands alone.
-    pub fn can_stand_in(&self) -> bool {
-        !self.is_alone && !self.upstream.is_down()
+    pub fn can_stand_in(&self, key: &[u8]) -> bool {
+        !self.is_alone && !self.topology.shard_of(key).control.is_down()
     }
 
     /// Voids these keys' leases in every sidecar.
     pub async fn void(&self, db: u32, keys: &[Bytes]) {
-        if !keys.is_empty() && self.can_stand_in() {
-            let _ = self.upstream.run::<()>(&scripts::void(db, keys)).await;
-        }
+        let reachable = keys.iter().filter(|key| self.can_stand_in(key));
+        let names: Vec<_> = reachable.map(|key| scripts::companions(key)).collect();
+        self.upstream.unlink(db, &names).await;
+    }
+
+    /// Whether the key's marker still holds `generation`, unless Redis would not say.
+    pub(super) async fn marker_stands(&self, refill: &Refill, generation: &str) -> Option<bool> {
+        let call = Call::new("GET", Companion::Marker.of(&refill.key));
+        let marker: Option<String> = self.upstream.ask_in(refill.db, call).await.ok()?;
+        Some(marker.as_deref() == Some(generation))
     }
 
     /// Voids them in this sidecar's own ledger, which is all that a lease with no marker has.
@@ -55,21 +62,16 @@ impl Leases {
     }
 
     /// A write that Redis will refuse must void nothing. If Redis will not say, it may well run.
-    pub async fn is_refused(&self, dry_run: &redis::Cmd) -> bool {
-        self.can_stand_in()
-            && self.upstream.query::<String>(dry_run).await.is_ok_and(|verdict| verdict != "OK")
+    pub async fn is_refused(&self, key: &[u8], dry_run: redis::Cmd) -> bool {
+        let verdict = self.upstream.ask::<String>(Call::beside(key, dry_run));
+        self.can_stand_in(key) && verdict.await.is_ok_and(|verdict| verdict != "OK")
     }
 
     /// Learns of deletes through other sidecars, ahead of fills that cannot check for themselves.
     pub async fn read_markers(&self, db: u32, keys: &[Bytes]) {
         for refill in keys.iter().filter_map(|key| self.table.find(db, key)) {
             let Some(known) = refill.ledger(Time::now()).generation().cloned() else { continue };
-            if self
-                .upstream
-                .run(&scripts::verify(db, &refill.key, &known, false))
-                .await
-                .is_ok_and(|stands: bool| !stands)
-            {
+            if self.marker_stands(&refill, &known).await == Some(false) {
                 refill.ledger(Time::now()).void();
             }
         }
@@ -92,13 +94,17 @@ impl Plan {
     /// An unchecked fill has been stored. A delete may have come just before it, so look again.
     pub(super) fn check_afterwards(&self) {
         for fill in self.fills.iter().filter(|fill| !self.checks && !fill.verdict.dropped) {
-            let Some(generation) = &fill.verdict.generation else { continue };
-            let (pool, check) = (
-                Arc::clone(&self.leases.upstream),
-                scripts::verify(fill.refill.db, &fill.written.key, generation, true),
-            );
+            let Some(generation) = fill.verdict.generation.clone() else { continue };
+            let (leases, refill) = (Arc::clone(&self.leases), Arc::clone(&fill.refill));
             // Ends by itself: each call on a pool has a timeout.
-            tokio::spawn(async move { pool.run::<bool>(&check).await });
+            tokio::spawn(async move {
+                if leases.marker_stands(&refill, &generation).await == Some(false) {
+                    let _ = leases
+                        .upstream
+                        .ask_in::<()>(refill.db, Call::new("DEL", &refill.key))
+                        .await;
+                }
+            });
         }
     }
 }

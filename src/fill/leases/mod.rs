@@ -15,8 +15,10 @@ mod ledger;
 mod lookout;
 mod names;
 mod origin;
+mod presence;
 mod read_through;
 mod reading;
+mod redirects;
 mod reread;
 mod rewrite;
 mod rule;
@@ -31,8 +33,10 @@ pub use absent::{Absent, AbsentReply, Unanswered};
 
 use claim::Claim;
 pub use holder::Holder;
+pub use names::{MARKER_PREFIX, marked_key};
 pub use read_through::ReadThrough;
 pub use reading::Reading;
+pub use redirects::Journey;
 pub use rewrite::Rewrite;
 pub use rule::CacheRule;
 pub use scripts::companions;
@@ -43,12 +47,12 @@ pub use writing::{Plan, Writes};
 use super::Loader;
 use crate::{
     admission::Admission,
-    clock::Time,
+    clock::{AtomicTime, Time},
     config::{Address, Settings},
-    control::{Pool, RedLock},
+    control::{Pool, RedLock, Router},
     telemetry::Throttle,
     topology::Topology,
-    upstream::{Dialer, Node},
+    upstream::Dialer,
 };
 
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
@@ -61,9 +65,9 @@ pub enum SetupError {
 }
 
 pub struct Leases {
-    pub admission: Arc<Admission>,
     loader: Arc<Loader>,
-    upstream: Arc<Pool>,
+    topology: Arc<Topology>,
+    upstream: Router,
     redlock: RedLock,
     /// Whether the one lock node is the upstream itself.
     locks_upstream: bool,
@@ -74,7 +78,9 @@ pub struct Leases {
     rules: Vec<Option<Arc<CacheRule>>>,
     table: Arc<Table>,
     overflow: shedding::Overflow,
-    exists_told: reading::ExistsTold,
+    exists_told: presence::ExistsTold,
+    /// Until then, a miss for which Redis took no marker may be unanswered.
+    unmarked_until: AtomicTime,
     fallback_log: Throttle,
 }
 
@@ -86,9 +92,9 @@ impl Leases {
         topology: &Arc<Topology>,
         predecessor: Option<&Self>,
     ) -> Result<Option<Arc<Self>>, SetupError> {
-        let home = topology.home();
-        let upstream = Arc::clone(&home.control);
-        let cache_rule = |(position, rule)| CacheRule::new(position, rule, settings, &upstream);
+        let upstream = Router::Upstream(Arc::clone(topology));
+        let cache_rule =
+            |(position, rule)| CacheRule::new(position, rule, settings, &upstream);
         let rules =
             settings.rules.iter().enumerate().map(cache_rule).collect::<Result<Vec<_>, _>>()?;
         if rules.iter().all(Option::is_none) {
@@ -97,18 +103,19 @@ impl Leases {
         names::prepare();
         let locks_upstream = settings.redlock.iter().all(|node| *node == settings.upstream);
         let nodes = match locks_upstream {
-            true => vec![Arc::clone(&upstream)],
+            true => vec![upstream.clone()],
             false => settings
                 .redlock
                 .iter()
                 .map(|node| Pool::new(Dialer::new(node, &settings.tls), node.credentials.as_ref()))
+.map(Router::Server)
                 .collect(),
         };
         let table = predecessor.map(|leases| Arc::clone(&leases.table)).unwrap_or_default();
         let (exists_told, fallback_log) = Default::default();
         let redlock = RedLock::new(nodes);
         Ok(Some(Arc::new(Self {
-            admission: Arc::clone(home.node.admission()),
+            topology: Arc::clone(topology),
             overflow: shedding::Overflow::default(),
             is_alone: matches!(settings.upstream.address, Address::Standalone { .. }),
             has_origins: rules.iter().flatten().any(|rule| rule.origin.is_some()),
@@ -119,6 +126,7 @@ impl Leases {
             rules,
             table,
             exists_told,
+            unmarked_until: AtomicTime::default(),
             fallback_log,
         })))
     }
@@ -128,8 +136,18 @@ impl Leases {
         self.rules[self.loader.rules.find(key)?.0].as_ref()
     }
 
+    /// Whether a fill may be on its way that Redis knows nothing of.
+    pub fn has_unmarked(&self, now: Time) -> bool {
+        self.is_alone || now < self.unmarked_until.get()
+    }
+
+    /// What the key's node can bear.
+    fn admission(&self, key: &[u8]) -> Arc<Admission> {
+        Arc::clone(self.topology.shard_of(key).node.admission())
+    }
+
     /// Runs for as long as the sidecar does.
-    pub async fn tidy(self: &Arc<Self>, node: &Node) {
+    pub async fn tidy(self: &Arc<Self>) {
         let sweep = async {
             loop {
                 tokio::time::sleep(SWEEP_EVERY).await;
@@ -139,7 +157,7 @@ impl Leases {
                 }
             }
         };
-        tokio::join!(sweep, self.keep_fresh(node));
+        tokio::join!(sweep, self.keep_fresh());
     }
 
     /// Gives up every lock that this sidecar holds, so that others need not wait them out.

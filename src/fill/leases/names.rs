@@ -18,6 +18,13 @@ pub enum Companion {
     Stale,
 }
 
+pub const MARKER_PREFIX: &[u8] = b"nearside:fill:";
+
+/// The key that a marker stands for, if `name` is one.
+pub fn marked_key(name: &[u8]) -> Option<&[u8]> {
+    name.strip_prefix(MARKER_PREFIX)?.splitn(2, |byte| *byte == b'}').nth(1)
+}
+
 /// Works the tags out now, so that the first miss does not wait for it.
 pub fn prepare() {
     tag_for_slot(0);
@@ -63,6 +70,7 @@ mod tests {
     fn the_stored_names_stay_as_they_are() {
         assert_eq!(Companion::Lock { db: 2 }.of(b"{7}a"), "nearside:lock:2:{7}{7}a");
         assert_eq!(Companion::Marker.of(b"7"), "nearside:fill:{7}7");
+        assert_eq!(marked_key(&Companion::Marker.of(b"{7}a")), Some(&b"{7}a"[..]));
         assert_eq!(Companion::Stale.of(b"7"), "nearside:stale:{7}7");
     }
 }

@@ -12,6 +12,7 @@ use crate::{
     command::Probe,
     fill::Read,
     resp::{Frame, Protocol, write},
+    topology::Redirect,
     upstream::{Link, ReplyReceiver, User},
 };
 
@@ -40,7 +41,7 @@ impl ReadThrough {
         let with_origin = |&place: &usize| {
             let key = read.request.arg(place);
             let rule = leases.rule_for(key).filter(|rule| rule.origin.is_some())?;
-            leases.admission.note_read(key);
+            user.link().admission().note_read(key);
             leases.note_reads(read.tag.db(), key, 1);
             rule.learn_reading_rights(user.link());
             Some((place, Bytes::copy_from_slice(key), Arc::clone(rule)))
@@ -92,6 +93,9 @@ impl ReadThrough {
         // This also brings what was stored into L1.
         let again =
             read.fetch(&self.holder.leases().loader, &self.user, link.l1.position() + 1).await;
+        if found.contains(&Found::InRedis) && Redirect::in_reply(&again).is_some() {
+            return again;
+        }
         let again = if Frame(&again).is_error() { Vec::new() } else { read.items(&again) };
         let found: HashMap<_, _> =
             self.keys.iter().map(|(place, ..)| place - 1).zip(found).collect();

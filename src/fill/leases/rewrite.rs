@@ -9,7 +9,7 @@ use foldhash::HashMap;
 
 use super::{
     Plan,
-    names::Companion,
+    redirects::is_turned_away,
     scripts::{self, Check},
     writing::Fill,
 };
@@ -46,8 +46,26 @@ enum Op {
     Check(usize),
 }
 
+/// The replies to a run of commands that are not sent, as if each had been stored.
+pub(super) struct StandIns {
+    protocol: Protocol,
+    items: usize,
+}
+
+impl StandIns {
+    pub fn new(protocol: Protocol) -> Self {
+        Self { protocol, items: 0 }
+    }
+
+    pub fn reply_to(&mut self, store: Store) -> Bytes {
+        let reply = store.reply_if_dropped(self.items, self.protocol);
+        self.items += if let Store::Items(pushed) = store { pushed } else { 0 };
+        reply.into()
+    }
+}
+
 pub struct Rewrite {
-    plan: Plan,
+    pub(super) plan: Plan,
     protocol: Protocol,
     framing: Framing,
     ops: Vec<Op>,
@@ -68,11 +86,12 @@ impl Rewrite {
             .enumerate()
             .map(|(place, fill)| (fill.written.key.clone(), place))
             .collect();
-        let (mut was_sent, mut items) = (vec![false; rewrite.plan.fills.len()], 0);
+        let mut was_sent = vec![false; rewrite.plan.fills.len()];
+        let mut stand_ins = StandIns::new(protocol);
         RequestScanner::for_each(requests, RequestLimits::NONE, |request, _| {
             match lookup(request).kind {
                 Kind::Multi | Kind::Exec => rewrite.framing = Framing::ClientTransaction,
-                _ => rewrite.pass_on(request, &places, &mut was_sent, &mut items),
+                _ => rewrite.pass_on(request, &places, &mut was_sent, &mut stand_ins),
             }
             true
         });
@@ -113,6 +132,10 @@ impl Rewrite {
         rewrite
     }
 
+    pub(super) fn is_transaction(&self) -> bool {
+        self.framing != Framing::None
+    }
+
     fn push(&mut self, op: Op, command: Bytes) {
         self.ops.push(op);
         self.commands.push(command);
@@ -121,10 +144,9 @@ impl Rewrite {
     fn prepare(&mut self, place: usize) {
         let fill = &self.plan.fills[place];
         let Fill { written, verdict, .. } = fill;
-        let (delete, is_list) = (
-            write::encoded(&[b"DEL", &written.key]),
-            matches!(written.store, Some(Store::Items(_))),
-        );
+        let delete = write::encoded(&[b"DEL", &written.key]);
+        // Two clients' fills of one list would add up, with no check to see it.
+        let may_add_up = written.items > 0 && self.plan.checks && verdict.generation.is_none();
         match (&verdict.overwritable, &verdict.generation) {
             // No older value may survive it, since it may have been an update.
             _ if verdict.dropped
@@ -134,8 +156,7 @@ impl Rewrite {
                 self.push(Op::Delete(place), delete)
             }
             _ if verdict.dropped => {}
-            // Two clients' fills of one list would otherwise add up.
-            _ if fill.adds_to_a_value() && (verdict.replaces || (is_list && self.plan.checks)) => {
+            _ if fill.adds_to_a_value() && (verdict.replaces || may_add_up) => {
                 self.push(Op::Prepare(place), delete)
             }
             // An eviction, or a fill dropped in another sidecar, deletes the key and not its marker.
@@ -156,13 +177,12 @@ impl Rewrite {
         request: &Request<'_>,
         places: &HashMap<Bytes, usize>,
         was_sent: &mut [bool],
-        items: &mut usize,
+        stand_ins: &mut StandIns,
     ) {
         let command = lookup(request);
         let store = command.store(request);
         let fills: Vec<_> =
             command.keys.of(request).map(|key| store.and(places.get(key).copied())).collect();
-        let if_dropped = |store: Store| Bytes::from(store.reply_if_dropped(*items, self.protocol));
         let is_dropped =
             |fill: &Option<usize>| fill.is_some_and(|fill| self.plan.fills[fill].verdict.dropped);
         let first = fills.iter().flatten().next().copied();
@@ -171,21 +191,20 @@ impl Rewrite {
         if let (Some(store), Some(fill), true) =
             (store, first, dropped && store != Some(Store::Ttl))
         {
-            self.ops.push(Op::Skipped { fill, reply: if_dropped(store) });
-            *items += if let Store::Items(count) = store { count } else { 0 };
+            self.ops.push(Op::Skipped { fill, reply: stand_ins.reply_to(store) });
             return;
         }
         fills.iter().flatten().for_each(|&fill| was_sent[fill] |= !dropped);
         let not_set = store
             .filter(|store| matches!(store, Store::StringIfAbsent { .. } | Store::Ttl))
-            .map(if_dropped);
+            .map(|store| stand_ins.reply_to(store));
         let op =
             Op::Sent { shape: command.shape_of(request), fill: first.map(|fill| (fill, not_set)) };
         self.push(op, Bytes::copy_from_slice(request.raw()));
     }
 
     fn follow_up(&mut self, place: usize) {
-        let Fill { written, verdict, .. } = &self.plan.fills[place];
+        let fill @ Fill { written, verdict, .. } = &self.plan.fills[place];
         let only_value = written.value_if_absent.as_deref();
         let generation = match &verdict.generation {
             _ if verdict.dropped && !(only_value.is_some() && self.plan.checks) => {
@@ -195,13 +214,16 @@ impl Rewrite {
             Some(generation) if self.plan.checks => generation,
             _ => return,
         };
-        let ttl_share = if written.sets_ttl { 1.0 - fastrand::f64() * TTL_SPREAD } else { 1.0 };
-        let check = Check { generation, ttl_share, stale: written.rule.settings.stale, only_value };
-        let voiding = verdict
-            .voids_holder
-            .then(|| write::encoded(&[b"DEL", &Companion::Marker.of(&written.key)]));
+        let check = Check {
+            generation,
+            ttl_cut: if written.sets_ttl { fastrand::f64() * TTL_SPREAD } else { 0.0 },
+            longest_ttl: verdict.is_contested.then_some(written.rule.settings.lease),
+            stale: written.rule.settings.stale,
+            voids_others: verdict.voids_holder,
+            items: if fill.adds_to_a_value() { written.items } else { 0 },
+            only_value,
+        };
         self.push(Op::Check(place), scripts::check(&written.key, &check));
-        voiding.into_iter().for_each(|command| self.push(Op::Prepare(place), command));
     }
 
     /// The client's replies, from Redis's to [`Self::commands`].
@@ -264,6 +286,10 @@ impl Rewrite {
             items.len().checked_sub(self.ops.len()).filter(|_| Frame(&exec).kind() == b'*')
         else {
             self.plan.settle(std::iter::repeat(None));
+            // The redirect may have been the reply to a command that was being queued.
+            if self.plan.leases.topology.is_cluster() {
+                self.plan.expect_again();
+            }
             return exec;
         };
         self.write_results(&mut Vec::new(), &items[own..]);
@@ -305,6 +331,9 @@ impl Rewrite {
             }
         }
         self.plan.settle(outcomes.iter().map(|outcome| outcome.ok()));
+        if outcomes.iter().any(|outcome| outcome.is_err_and(|error| is_turned_away(error.0))) {
+            self.plan.expect_again();
+        }
         self.plan.check_afterwards();
         let mut count = 0;
         for (op, result) in self.with_replies(results) {

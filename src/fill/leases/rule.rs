@@ -10,7 +10,7 @@ use metrics::Counter;
 use super::origin::{LEASE_MARGIN, OriginRule};
 use crate::{
     config::{CacheSettings, Rule, Settings},
-    control::Pool,
+    control::Router,
     events::Combinations,
     origin::SetupError,
     telemetry,
@@ -50,17 +50,18 @@ impl CacheRule {
         position: usize,
         rule: &Rule,
         all: &Settings,
-        pool: &Arc<Pool>,
+        router: &Router,
     ) -> Result<Option<Arc<Self>>, SetupError> {
         let Some(mut settings) = rule.cache.clone() else { return Ok(None) };
         if let Some(origin) = &rule.origin {
-            settings.lease = settings.lease.max(origin.timeout + LEASE_MARGIN);
+            // No longer, or a holder that dies would outlast those who wait for it.
+            settings.lease = origin.timeout + LEASE_MARGIN;
         }
         Ok(Some(Arc::new(Self {
             settings,
             position,
             origin: rule.origin.as_ref().map(|origin| OriginRule::new(rule, origin)).transpose()?,
-            combinations: Combinations::for_rule(&rule.name, &all.events, pool),
+            combinations: Combinations::for_rule(&rule.name, &all.events, router),
             found_in_a_row: 0.into(),
             metrics: RuleMetrics::new(&rule.name),
         })))

@@ -57,13 +57,14 @@ impl Leases {
     /// Room in Redis for a claim's marker and lock. With `None` the claim must do without them,
     /// and so the fill that follows will be shed: nothing could void it.
     pub(super) async fn room_to_claim(&self, refill: &Handle, purpose: Purpose) -> Option<Charge> {
+        let admission = self.admission(&refill.key);
         if purpose == Purpose::Refresh {
-            self.admission.note_hot(&refill.key);
+            admission.note_hot(&refill.key);
         }
         let bytes = 2 * footprint(refill.key.len() + COMPANION_BYTES, 2);
-        let mut charge = self.admission.charge();
-        if self.admission.wants(&refill.key, 0, Time::now()) {
-            self.admission.await_sample_for(bytes).await;
+        let mut charge = admission.charge();
+        if admission.wants(&refill.key, 0, Time::now()) {
+            admission.await_sample_for(bytes).await;
             if charge.add(bytes, Time::now()) {
                 return Some(charge);
             }
@@ -90,7 +91,8 @@ impl Plan {
         let Fill { written, refill, verdict } = &mut fill;
         // A stale window keeps a second copy.
         let bytes = written.bytes * (1 + u64::from(written.rule.settings.stale.is_some()));
-        let is_wanted = verdict.continues || self.leases.admission.wants(&written.key, bytes, now);
+        let is_wanted =
+            verdict.continues || self.charge.admission().wants(&written.key, bytes, now);
         let is_weighed = !verdict.dropped && written.store.is_some();
         if is_weighed && !(is_wanted && self.charge.add(bytes, now)) {
             (verdict.dropped, verdict.shed) = (true, true);
@@ -109,7 +111,7 @@ impl Plan {
         let shed_until = &leases.overflow.place(&written.key).shed_until;
         let is_part = written.store.is_some_and(Store::is_partial);
         let shed = (is_part && now < shed_until.get())
-            || !leases.admission.wants(&written.key, written.bytes, now)
+            || !self.charge.admission().wants(&written.key, written.bytes, now)
             || !self.charge.add(written.bytes, now);
         if shed && is_part {
             shed_until.set(now + written.rule.settings.lease);

@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     clock::Time,
-    control::{Lock, Pool},
+    control::{Lock, Router},
 };
 
 /// Beyond this, a miss takes no lease. It also bounds the markers and locks kept in Redis.
@@ -141,7 +141,7 @@ impl Refill {
     }
 
     /// Ends the lease if `holder` has it, and wakes those who wait, here and elsewhere.
-    pub fn release(self: &Arc<Self>, holder: ConnectionId, upstream: &Arc<Pool>) {
+    pub fn release(self: &Arc<Self>, holder: ConnectionId, upstream: &Router) {
         if let Some(releasing) = self.releasing(Some(holder), upstream)
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
@@ -154,7 +154,7 @@ impl Refill {
     pub fn releasing(
         self: &Arc<Self>,
         holder: Option<ConnectionId>,
-        upstream: &Arc<Pool>,
+        upstream: &Router,
     ) -> Option<impl Future<Output = ()> + use<>> {
         let lock = {
             let mut ledger = self.ledger.lock();
@@ -165,11 +165,11 @@ impl Refill {
             self.released.notify_waiters();
             return None;
         };
-        let (refill, upstream) = (Arc::clone(self), Arc::clone(upstream));
+        let (refill, upstream) = (Arc::clone(self), upstream.clone());
         Some(async move {
             lock.release().await;
             refill.released.notify_waiters();
-            let _ = upstream.run::<()>(&scripts::wake_waiters(refill.db, &refill.key)).await;
+            let _ = upstream.ask::<()>(scripts::wake_waiters(refill.db, &refill.key)).await;
         })
     }
 }

@@ -33,6 +33,8 @@ pub(super) struct Written {
     /// What SET NX would store.
     pub value_if_absent: Option<Bytes>,
     pub sets_ttl: bool,
+    /// How many items are pushed onto it.
+    pub items: usize,
     /// About how much of Redis's memory its value takes.
     pub bytes: u64,
     /// It is deleted before it is stored.
@@ -48,7 +50,7 @@ pub struct Plan {
     /// Whether the user may run the check in Redis.
     pub(super) checks: bool,
     pub(super) fills: Vec<Fill>,
-    overwritten: Vec<Bytes>,
+    pub(super) overwritten: Vec<Bytes>,
     pub(super) charge: Charge,
 }
 
@@ -84,6 +86,7 @@ impl Written {
                     store,
                     Store::String { with_ttl: true } | Store::StringIfAbsent { with_ttl: true, .. }
                 );
+                self.items += if let Store::Items(items) = store { items } else { 0 };
                 self.store.get_or_insert(store);
             }
         }
@@ -93,6 +96,11 @@ impl Written {
 impl Writes {
     pub fn is_empty(&self) -> bool {
         self.keys.is_empty()
+    }
+
+    /// In a cluster they all share its slot.
+    pub fn first_key(&self) -> &[u8] {
+        self.keys.first().map_or(&[], |written| &written.key)
     }
 
     pub fn note(&mut self, leases: &Leases, request: &Request<'_>) {
@@ -112,6 +120,7 @@ impl Writes {
                     store,
                     value_if_absent,
                     sets_ttl,
+                    items: 0,
                     bytes: 0,
                     cleared,
                     changed,
@@ -162,7 +171,7 @@ impl Writes {
     pub fn judge(self, holder: &Holder, db: u32, checks: bool) -> Plan {
         let (leases, now) = (Arc::clone(&holder.leases), Time::now());
         let mut plan = Plan {
-            charge: leases.admission.charge(),
+            charge: leases.admission(self.first_key()).charge(),
             leases,
             connection: holder.id,
             checks,
@@ -199,13 +208,23 @@ impl Plan {
         !self.fills.is_empty()
     }
 
-    /// The command that voids the overwritten keys' leases in other sidecars. It must run first,
-    /// or a late fill could pass its check between the write and it.
-    pub fn voiding_command(&self) -> Option<Bytes> {
-        let names: Vec<_> = scripts::voided_names(&self.overwritten).collect();
+    pub(super) fn voiding_command(&self) -> Option<Bytes> {
+        let names: Vec<_> =
+            self.overwritten.iter().flat_map(|key| scripts::companions(key)).collect();
         let command: Vec<_> =
             [&b"UNLINK"[..]].into_iter().chain(names.iter().map(|name| &name[..])).collect();
         (self.checks && !names.is_empty()).then(|| write::encoded(&command))
+    }
+
+    /// The cluster has turned the commands away, and whoever sends them again must not get them in
+    /// as plain writes.
+    pub(super) fn expect_again(&self) {
+        let now = Time::now();
+        for Fill { refill, .. } in self.fills.iter().filter(|fill| fill.written.store.is_some()) {
+            let mut ledger = refill.ledger(now);
+            ledger.give_miss(self.connection, now + refill.rule.memory(), None);
+            ledger.void();
+        }
     }
 
     /// Ends the leases that these fills answer. `kept` is `None` for one that Redis refused.

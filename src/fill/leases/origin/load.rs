@@ -19,11 +19,11 @@ use crate::{
     admission::footprint,
     cache::KeyHash,
     clock::Time,
+    control::Call,
     fill::leases::{
         Claim, Leases,
         claim::{Grant, Purpose},
         ledger::ConnectionId,
-        names::Companion,
         reread::Watch,
         rewrite::TTL_SPREAD,
         scripts,
@@ -85,8 +85,11 @@ impl Leases {
             else {
                 return Found::Nothing;
             };
-            let patience = origin.settings.timeout + LEASE_MARGIN;
-            let Ok(mut last) = timeout(patience, refill.flight.lock()).await else {
+            // Enough to outlast a dead holder's lease, after which a whole call is still to make.
+            let patience = refill.rule.settings.lease + LEASE_MARGIN;
+            let Ok(mut last) =
+                timeout(patience + origin.settings.timeout, refill.flight.lock()).await
+            else {
                 return Found::Nothing;
             };
             let voids = refill.ledger(Time::now()).voids();
@@ -166,13 +169,14 @@ impl Leases {
         let found = value.clone().map_or(Found::Absent, Found::Value);
         let copies = 1 + u64::from(rule.settings.stale.is_some());
         let bytes = copies * footprint(key.len() + value.as_ref().map_or(0, Bytes::len), 2);
-        self.admission.await_sample_for(bytes).await;
+        let admission = self.admission(key);
+        admission.await_sample_for(bytes).await;
         if refill.ledger(Time::now()).voids() != voids {
             rule.metrics.voided_fills.increment(1);
             return (found, Reach::None);
         }
-        let (mut charge, now) = (self.admission.charge(), Time::now());
-        if has_no_room || !self.admission.wants(key, bytes, now) || !charge.add(bytes, now) {
+        let (mut charge, now) = (admission.charge(), Time::now());
+        if has_no_room || !admission.wants(key, bytes, now) || !charge.add(bytes, now) {
             rule.metrics.shed_fills.increment(1);
             return (found, self.reach_unstored(refill, generation.as_deref()).await);
         }
@@ -207,11 +211,7 @@ impl Leases {
     /// For a value that no store has checked against the marker.
     async fn reach_unstored(&self, refill: &Handle, generation: Option<&str>) -> Reach {
         let stands = match generation {
-            Some(generation) => self
-                .upstream
-                .run(&scripts::verify(refill.db, &refill.key, generation, false))
-                .await
-                .unwrap_or(false),
+            Some(generation) => self.marker_stands(refill, generation).await == Some(true),
             None => self.is_alone,
         };
         if stands { Reach::AsFound } else { Reach::None }
@@ -221,15 +221,15 @@ impl Leases {
     async fn store_checked(&self, store: &Store<'_>, generation: &str) -> Option<bool> {
         let Store { refill, value, ttl, replaces } = *store;
         let window = refill.rule.settings.stale.unwrap_or_default();
-        let mut script = STORE.key(&refill.key[..]);
-        script
-            .key(&Companion::Marker.of(&refill.key)[..])
-            .key(&Companion::Stale.of(&refill.key)[..]);
-        script.arg(refill.db).arg(generation).arg(millis(ttl)).arg(window.as_millis() as u64);
+        let companions = scripts::companions(&refill.key);
+        let mut call = companions
+            .iter()
+            .fold(Call::script(&STORE, &[&refill.key]), |call, name| call.arg(&name[..]));
+        call = call.arg(refill.db).arg(generation).arg(millis(ttl)).arg(window.as_millis() as u64);
         if let Some(value) = value {
-            script.arg(value).arg(u8::from(replaces));
+            call = call.arg(value).arg(u8::from(replaces));
         }
-        self.upstream.run(&script).await.ok()
+        self.upstream.ask(call).await.ok()
     }
 
     /// With no marker, only this sidecar's own ledger can have voided it.
@@ -249,11 +249,9 @@ impl Leases {
             if replaces { b"XX" } else { b"NX" },
         ];
         let Some(link) = link else {
-            let mut command = redis::Cmd::new();
-            set.iter().for_each(|arg| _ = command.arg(arg));
             let stored =
-                (refill.db == 0).then(|| self.upstream.query::<Option<String>>(&command))?;
-            return stored.await.ok().map(|reply| reply.is_some());
+                self.upstream.ask_in(refill.db, Call::new("SET", &refill.key).arg(&set[2..]));
+            return stored.await.ok().map(|reply: Option<String>| reply.is_some());
         };
         let (answer, answered) = oneshot::channel();
         {

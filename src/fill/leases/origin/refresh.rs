@@ -12,7 +12,7 @@ use crate::{
     clock::Time,
     fill::leases::{CacheRule, Claim, Leases, claim::Purpose},
     resp::RequestScanner,
-    upstream::Node,
+    topology::Shard,
 };
 
 const ROUND: Duration = Duration::from_millis(100);
@@ -42,7 +42,7 @@ impl Leases {
     }
 
     /// Runs for as long as the sidecar does.
-    pub(in crate::fill::leases) async fn keep_fresh(self: &Arc<Self>, node: &Node) {
+    pub(in crate::fill::leases) async fn keep_fresh(self: &Arc<Self>) {
         let origins: Vec<_> = self
             .rules
             .iter()
@@ -56,13 +56,15 @@ impl Leases {
         let mut loads: Vec<_> = origins.iter().map(|_| JoinSet::<Vec<_>>::new()).collect();
         while !origins.is_empty() {
             sleep(ROUND).await;
-            if !node.health().is_closed() {
-                continue;
+            let mut shards = self.topology.shards();
+            shards.retain(|shard| shard.node.health().is_closed());
+            for link in self.topology.commons.peers.links() {
+                if shards.iter().any(|shard| shard.node.id() == link.node_id()) {
+                    origins.iter().for_each(|(rule, _)| rule.learn_reading_rights(&link));
+                }
             }
-            for link in node.peers().links() {
-                origins.iter().for_each(|(rule, _)| rule.learn_reading_rights(&link));
-            }
-            if self.upstream.is_down() {
+            shards.retain(|shard| !shard.control.is_down());
+            if shards.is_empty() {
                 continue;
             }
             for (((rule, origin), cold), loads) in origins.iter().zip(&mut cold).zip(&mut loads) {
@@ -70,19 +72,21 @@ impl Leases {
                     cold.extend(failed.unwrap_or_default());
                 }
                 let now = Time::now();
-                let due = origin.popularity.take_due(now, |key| origin.lead(key) / LOOKS_IN_LEAD);
+                let mut due =
+                    origin.popularity.take_due(now, |key| origin.lead(key) / LOOKS_IN_LEAD);
                 // Half of the origin's calls stay free for readers.
                 let room = origin.settings.concurrency.div_ceil(2).saturating_sub(loads.len());
-                let warming = self.admission.background_allowance(room.min(cold.len()), now);
-                for key in cold.drain(..warming) {
+                let warming = take_allowed(cold, room, &shards, now);
+                let room = room - warming.len();
+                for key in warming {
                     loads.spawn(Arc::clone(self).load_ahead(
                         Arc::clone(rule),
                         vec![key],
                         Purpose::Fill,
                     ));
                 }
-                let due = &due[..self.admission.background_allowance(due.len(), now)];
-                for keys in due.chunks(due.len().div_ceil((room - warming).max(1)).max(1)) {
+                let due = take_allowed(&mut due, usize::MAX, &shards, now);
+                for keys in due.chunks(due.len().div_ceil(room.max(1)).max(1)) {
                     loads.spawn(Arc::clone(self).load_ahead(
                         Arc::clone(rule),
                         keys.to_vec(),
@@ -121,4 +125,20 @@ impl Leases {
         }
         failed
     }
+}
+
+/// Takes out up to `most` keys: of those on each of `shards`, as many as it can bear.
+fn take_allowed(
+    keys: &mut Vec<(u32, Bytes)>,
+    most: usize,
+    shards: &[Arc<Shard>],
+    now: Time,
+) -> Vec<(u32, Bytes)> {
+    let mut taken = Vec::new();
+    for Shard { node, .. } in shards.iter().map(Arc::as_ref) {
+        let usual = keys.iter().filter(|(_, key)| node.may_own(key)).take(most - taken.len());
+        let allowed = node.admission().background_allowance(usual.count(), now);
+        taken.extend(keys.extract_if(.., |(_, key)| node.may_own(key)).take(allowed));
+    }
+    taken
 }

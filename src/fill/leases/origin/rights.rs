@@ -7,6 +7,7 @@ use crate::{
     control::new_token,
     fill::leases::CacheRule,
     resp::{Frame, write},
+    topology::Redirect,
     upstream::Link,
 };
 
@@ -30,6 +31,9 @@ impl CacheRule {
             move |replies| {
                 let verdict = match replies.as_deref() {
                     Ok([reply]) if Frame(reply).is_error_starting("NOPERM") => Some(false),
+                    // Redis looks at a command's rights before its slots.
+                    Ok([reply]) if Frame(reply).is_error_starting("CROSSSLOT") => Some(true),
+                    Ok([reply]) if Redirect::in_reply(reply).is_some() => Some(true),
                     Ok([reply]) if !Frame(reply).is_error() => Some(true),
                     _ => None,
                 };

@@ -1,64 +1,23 @@
 //! A read of cache keys that L1 could not answer: who gets the miss, and who waits for the fill.
 
-use std::{
-    future::poll_fn,
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+mod claiming;
+mod waiting;
+
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use bytes::Bytes;
 use foldhash::HashSet;
-use tokio::{
-    task::JoinHandle,
-    time::{Instant, sleep_until, timeout_at},
-};
+use tokio::{task::JoinHandle, time::Instant};
 
-use super::{
-    CacheRule, Claim, Holder, Leases,
-    claim::Purpose,
-    reread::{OwnedRead, Watch},
-    table::Handle,
-};
+use super::{CacheRule, Claim, Holder, claim::Purpose, reread::OwnedRead, table::Handle};
 use crate::{
-    cache::{KeyHash, Position},
-    clock::{AtomicTime, Time},
+    cache::Position,
+    clock::Time,
     command::{self, Probe},
     fill::Read,
     resp::Frame,
     upstream::User,
 };
-
-/// After so many reads in a row have found their value in Redis, the lock is tried only once a
-/// read has really missed. That costs such a miss a round trip, and spares Redis a script for each read.
-const EAGER_UNTIL: u32 = 256;
-/// However short a rule's wait, the lock gets this long to answer.
-const MIN_CLAIM_TIME: Duration = Duration::from_millis(500);
-const EXISTS_HOLDS_FOR: Duration = Duration::from_secs(2);
-
-/// When EXISTS was last asked of a key, or of one that shares its place. The read that follows
-/// may come on any connection, and must not get an early miss.
-pub struct ExistsTold(Box<[AtomicTime]>);
-
-impl Default for ExistsTold {
-    fn default() -> Self {
-        Self((0..8192).map(|_| AtomicTime::default()).collect())
-    }
-}
-
-impl ExistsTold {
-    fn until(&self, key: &[u8]) -> &AtomicTime {
-        &self.0[KeyHash::of(key).index_below(self.0.len())]
-    }
-}
-
-impl Leases {
-    /// For a read, such as EXISTS, that may tell a client that its keys are there.
-    pub fn note_presence_asked(&self, read: &Read<'_>, now: Time) {
-        for key in read.command.keys.of(&read.request).filter(|key| self.rule_for(key).is_some()) {
-            self.exists_told.until(key).set(now + EXISTS_HOLDS_FOR);
-        }
-    }
-}
 
 pub struct Reading {
     holder: Arc<Holder>,
@@ -110,7 +69,7 @@ impl Reading {
         let keys: Vec<_> = places.iter().filter_map(cache_key).collect();
         let wait = keys.iter().map(|key| key.rule.settings.wait).min()?;
         let probe = read.command.probe(&read.request)?;
-        keys.iter().for_each(|key| holder.leases.admission.note_read(&key.name));
+        keys.iter().for_each(|key| user.link().admission().note_read(&key.name));
         Some(Box::new(Self {
             holder: Arc::clone(holder),
             user: Arc::clone(user),
@@ -127,24 +86,6 @@ impl Reading {
     pub(super) fn without_waiting(mut self: Box<Self>) -> Box<Self> {
         self.deadline = Instant::now();
         self
-    }
-
-    /// Starts the claims that are likely to be needed, so that they share the read's round trip.
-    pub fn claim_with_the_read(&mut self, now: Time) {
-        for index in 0..self.keys.len() {
-            let key = &mut self.keys[index];
-            let may_miss_early = match self.probe {
-                Probe::Field => false,
-                Probe::Existence => true,
-                _ => now >= self.holder.leases.exists_told.until(&key.name).get(),
-            };
-            key.is_due =
-                may_miss_early && self.user.link().l1.take_due(KeyHash::of(&key.name), now);
-            if key.is_due || key.rule.found_in_a_row.load(Relaxed) < EAGER_UNTIL {
-                let purpose = if key.is_due { Purpose::Refresh } else { Purpose::Fill };
-                self.keys[index].early = self.start_claim(index, purpose);
-            }
-        }
     }
 
     /// Whether commands behind it run while it waits.
@@ -275,46 +216,6 @@ impl Reading {
         self.keys.iter().map(is_missing).collect()
     }
 
-    fn start_claim(&mut self, index: usize, purpose: Purpose) -> Option<JoinHandle<Claim>> {
-        let (leases, key) = (Arc::clone(&self.holder.leases), &mut self.keys[index]);
-        let refill = key
-            .refill
-            .take()
-            .or_else(|| leases.table.enter(self.read.db(), &key.name, &key.rule))?;
-        let (refill, holder, link) =
-            (key.refill.insert(refill).clone(), self.holder.id, Arc::clone(self.user.link()));
-        // A task, so that it runs before the read's turn comes. A lease that nobody collects is released.
-        Some(tokio::spawn(async move {
-            let claim = Arc::clone(&leases).claim(refill.clone(), holder, purpose);
-            let (claim, is_cacheable, _) =
-                tokio::join!(claim, refill.rule.register(&refill.key), leases.learn_rights(&link));
-            refill.is_cacheable.store(is_cacheable, Relaxed);
-            claim
-        }))
-    }
-
-    async fn claim_all(&mut self, missing: &[bool]) -> Vec<(usize, Claim)> {
-        let mut claiming = Vec::new();
-        for (index, &missing) in missing.iter().enumerate() {
-            let is_due = std::mem::take(&mut self.keys[index].is_due);
-            let early = self.keys[index].early.take().filter(|_| missing || is_due);
-            let claim =
-                early.or_else(|| missing.then(|| self.start_claim(index, Purpose::Fill))?);
-            claiming.extend(claim.map(|claim| (index, claim)));
-        }
-        let mut claims = Vec::with_capacity(claiming.len());
-        for (index, claim) in claiming {
-            claims.push((index, self.claim_in_time(claim).await));
-        }
-        claims
-    }
-
-    async fn claim_in_time(&self, claiming: JoinHandle<Claim>) -> Claim {
-        let wait = self.keys[0].rule.settings.wait;
-        let claim = timeout_at(self.deadline + MIN_CLAIM_TIME.saturating_sub(wait), claiming).await;
-        claim.ok().and_then(Result::ok).unwrap_or(Claim::Lost { until: Time::NEVER })
-    }
-
     /// Answers the client, and remembers each miss in the answer.
     fn give(&self, reply: Bytes, claims: Vec<(usize, Claim)>, missing: &[bool]) -> Bytes {
         let (now, mut early) = (Time::now(), HashSet::default());
@@ -348,46 +249,6 @@ impl Reading {
         self.read.assemble(items.len(), |index, out| {
             out.extend_from_slice(if early.contains(&index) { &self.miss } else { items[index].0 })
         })
-    }
-
-    fn has_timed_out(&self) -> bool {
-        Instant::now() >= self.deadline
-    }
-
-    /// A read after a later command would break the connection's order.
-    fn is_followed(&self) -> bool {
-        self.holder.is_followed()
-    }
-
-    fn is_released(&self) -> bool {
-        self.has_timed_out()
-            || self.is_followed()
-            || (!self.keeps_waiting && self.holder.holds_a_lease(Time::now()))
-    }
-
-    fn watch(&self, keys: impl IntoIterator<Item = usize>) -> Watch {
-        let refills = keys.into_iter().filter_map(|index| self.keys[index].refill.as_ref());
-        Watch::set(self.user.link(), refills)
-    }
-
-    /// Tells whether something has changed. Otherwise the wait is over.
-    async fn wait(&mut self, mut watch: Watch, lease_ends: Time) -> bool {
-        let lease_left = lease_ends.since(Time::now()).min(self.keys[0].rule.settings.lease);
-        let until = self.deadline.min(Instant::now() + lease_left + Duration::from_millis(1));
-        let changed = self.wait_for(poll_fn(|cx| watch.poll_change(cx)), until).await;
-        changed.is_some() || !(self.is_followed() || self.has_timed_out())
-    }
-
-    /// `None` if `until` or another command comes first.
-    async fn wait_for<T>(&mut self, event: impl Future<Output = T>, until: Instant) -> Option<T> {
-        let is_first = !std::mem::replace(&mut self.has_waited, true);
-        self.keys[0].rule.metrics.waits.increment(is_first.into());
-        tokio::select! {
-            biased;
-            () = self.holder.followed() => None,
-            outcome = event => Some(outcome),
-            () = sleep_until(until) => None,
-        }
     }
 
     async fn reread(&self, after: Position) -> Bytes {

@@ -3,8 +3,13 @@
 //! A write does not say which miss it answers, and a pooled app may send it on any connection. So
 //! misses are counted, and while one from before a delete may be unanswered, any fill could be its.
 
+mod open_fills;
+#[cfg(test)]
+mod tests;
+
 use std::{collections::VecDeque, time::Duration};
 
+use self::open_fills::{OpenFills, Part};
 use crate::clock::Time;
 
 /// After so many leases in a row end unfilled, nobody is likely to fill the key.
@@ -35,8 +40,9 @@ pub struct Ledger<L> {
     /// The origin has no such key, and is not asked again before then.
     missing_until: Option<Time>,
     refresh: Option<Refresh>,
-    /// Oldest first, and at most one for each connection.
-    open: Vec<OpenFill>,
+    /// A write that may have been an update has passed for a fill, and misses from before it remain.
+    is_contested: bool,
+    open: OpenFills,
 }
 
 #[derive(Debug)]
@@ -58,16 +64,6 @@ struct Miss {
 struct Refresh {
     connection: ConnectionId,
     digest: String,
-}
-
-/// A fill that may have more commands to come.
-#[derive(Debug)]
-struct OpenFill {
-    connection: ConnectionId,
-    until: Time,
-    /// A later fill has been let through.
-    is_superseded: bool,
-    verdict: Verdict,
 }
 
 /// What a write, or a run of them, does to the key.
@@ -93,6 +89,8 @@ pub struct Verdict {
     pub overwritable: Option<String>,
     /// It may be an update, so it voids the lease that is held through another sidecar.
     pub voids_holder: bool,
+    /// It may undo an update that passed for a fill, so it is kept only briefly.
+    pub is_contested: bool,
     /// It is a later part of a fill.
     pub continues: bool,
 }
@@ -104,6 +102,7 @@ impl<L> Default for Ledger<L> {
         let (forgoes_marker, unmarked_until) = Default::default();
         Self {
             voids: 0,
+            is_contested: false,
             missing_until: None,
             forgoes_marker,
             unmarked_until,
@@ -124,7 +123,7 @@ impl<L> Ledger<L> {
     pub fn expire(&mut self, now: Time) -> bool {
         while self.misses.pop_front_if(|miss| now >= miss.until).is_some() {}
         self.doubts.retain(|miss| now < miss.until);
-        self.open.retain(|open| now < open.until);
+        self.open.expire(now);
         self.missing_until.take_if(|until| now >= *until);
         self.forget_if_answered();
         let lapsed = self.lease.take_if(|lease| now >= lease.until);
@@ -203,7 +202,7 @@ impl<L> Ledger<L> {
 
     /// The fill just judged is shed. So is the rest of it, and the next is not worth waiting for.
     pub fn shed(&mut self) {
-        self.drop_open_fills();
+        self.open.drop_all();
         self.lapses = LAPSES_TO_GIVE_UP;
     }
 
@@ -221,7 +220,7 @@ impl<L> Ledger<L> {
             self.unmarked_until = until;
         }
         self.doubts.retain(|doubt| doubt.connection != connection);
-        self.open.retain(|open| open.connection != connection);
+        self.open.close(connection);
         if let Some(digest) = digest {
             self.refresh = Some(Refresh { connection, digest });
         }
@@ -230,7 +229,8 @@ impl<L> Ledger<L> {
     /// A delete or an overwrite.
     pub fn void(&mut self) {
         self.tainted_until = self.misses.back().map_or(Time::default(), |miss| miss.until);
-        self.drop_open_fills();
+        self.open.forget_ended(|_| true);
+        self.open.drop_all();
         (self.generation, self.missing_until) = (None, None);
         self.voids += 1;
     }
@@ -258,29 +258,18 @@ impl<L> Ledger<L> {
         now: Time,
         lease: Duration,
     ) -> Option<Verdict> {
+        let part = Part { connection, writing, sets_ttl, until: now + lease };
         let verdict = match self.continued(connection, writing) {
-            Some(place) if sets_ttl => self.open.remove(place).verdict,
-            Some(place) => {
-                let open = &mut self.open[place];
-                // Others end on time, or a steady run of updates would count as one fill for ever.
-                if open.verdict.dropped && !open.is_superseded {
-                    open.until = now + lease;
-                }
-                open.verdict.clone()
-            }
+            Some(place) => self.open.go_on(place, &part),
             None if self.would_fill(connection, writing) => {
                 let verdict = self.answer_miss(connection, writing, now);
-                self.open.retain(|open| open.connection != connection);
-                self.open.iter_mut().for_each(|open| open.is_superseded |= !verdict.dropped);
-                if !sets_ttl {
-                    self.keep_open(connection, &verdict, now + lease);
-                }
+                self.open.begin(&part, &verdict);
                 verdict
             }
             None => return None,
         };
         if verdict.dropped && writing != Writing::OnlyTtl {
-            self.drop_open_fills();
+            self.open.drop_all();
         }
         Some(verdict)
     }
@@ -289,8 +278,9 @@ impl<L> Ledger<L> {
     pub fn settle(&mut self, connection: ConnectionId, kept: bool) -> Option<ConnectionId> {
         if kept {
             self.lapses = 0;
+            self.open.forget_ended(|ended| ended == connection);
         } else {
-            self.drop_open_fills();
+            self.open.drop_all();
         }
         // A dropped fill may have been an older holder's, with the present one's still to come.
         let (holder, _) = self.holder()?;
@@ -301,27 +291,12 @@ impl<L> Ledger<L> {
 
     /// The place of the open fill that this write is a later part of.
     fn continued(&self, connection: ConnectionId, writing: Writing) -> Option<usize> {
-        let own = self.open.iter().position(|open| open.connection == connection);
-        let has_own_miss = || self.misses.iter().any(|miss| miss.connection == connection);
+        let has_own_miss = self.misses.iter().any(|miss| miss.connection == connection);
         match writing {
             Writing::Whole => None,
-            Writing::Collection if has_own_miss() => own,
-            _ => own.or(self.open.len().checked_sub(1)),
+            Writing::Collection if has_own_miss => self.open.own(connection),
+            _ => self.open.own(connection).or_else(|| self.open.latest()),
         }
-    }
-
-    fn keep_open(&mut self, connection: ConnectionId, first: &Verdict, until: Time) {
-        if self.open.len() == MAX_MISSES {
-            self.open.remove(0);
-        }
-        let (dropped, generation) = (first.dropped, first.generation.clone());
-        let verdict = Verdict { dropped, generation, continues: true, ..Verdict::default() };
-        self.open.push(OpenFill { connection, until, is_superseded: false, verdict });
-    }
-
-    /// The key is deleted, and their earlier parts with it.
-    fn drop_open_fills(&mut self) {
-        self.open.iter_mut().for_each(|open| open.verdict.dropped = true);
     }
 
     fn answer_miss(&mut self, connection: ConnectionId, writing: Writing, now: Time) -> Verdict {
@@ -352,8 +327,10 @@ impl<L> Ledger<L> {
                 .map(|early| early.digest.clone()),
             voids_holder: own.is_none()
                 && self.lease.as_ref().is_some_and(|lease| lease.holder.is_none()),
+            is_contested: own.is_some() && self.is_contested,
             continues: false,
         };
+        self.is_contested |= own.is_none();
         self.forget_if_answered();
         verdict
     }
@@ -361,135 +338,7 @@ impl<L> Ledger<L> {
     fn forget_if_answered(&mut self) {
         if self.misses.is_empty() {
             (self.tainted_until, self.unmarked_until, self.refresh) = Default::default();
+            self.is_contested = false;
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const NOW: Time = Time(1_000);
-    const MEMORY_ENDS: Time = Time(11_000);
-    const LEASE: Duration = Duration::from_secs(5);
-
-    fn missed_by(connections: &[ConnectionId]) -> Ledger<()> {
-        let mut ledger = Ledger::default();
-        connections.iter().for_each(|&connection| ledger.give_miss(connection, MEMORY_ENDS, None));
-        ledger
-    }
-
-    /// `None` for a plain write.
-    fn is_kept(ledger: &mut Ledger<()>, connection: ConnectionId) -> Option<bool> {
-        ledger.fill(connection, Writing::Whole, true, NOW, LEASE).map(|verdict| !verdict.dropped)
-    }
-
-    #[test]
-    fn each_miss_makes_one_write_a_fill() {
-        let mut ledger = missed_by(&[1, 2]);
-        assert_eq!(
-            [2, 1, 1].map(|connection| is_kept(&mut ledger, connection)),
-            [Some(true), Some(true), None]
-        );
-        assert!(ledger.is_idle());
-    }
-
-    #[test]
-    fn no_fill_is_kept_while_a_miss_from_before_a_delete_may_be_unanswered() {
-        let mut ledger = missed_by(&[1]);
-        ledger.void();
-        ledger.give_miss(2, MEMORY_ENDS, None);
-        assert_eq!([2, 1].map(|connection| is_kept(&mut ledger, connection)), [Some(false); 2]);
-        ledger.give_miss(3, MEMORY_ENDS, None);
-        assert_eq!(is_kept(&mut ledger, 3), Some(true));
-    }
-
-    #[test]
-    fn a_new_generation_is_a_delete_elsewhere() {
-        let mut ledger = missed_by(&[1]);
-        ["a", "a", "b"].into_iter().for_each(|generation| ledger.saw_generation(generation.into()));
-        assert_eq!(is_kept(&mut ledger, 1), Some(false));
-    }
-
-    #[test]
-    fn an_old_miss_stops_counting_when_it_is_forgotten_or_its_connection_closes() {
-        let endings: [fn(&mut Ledger<()>); 2] =
-            [|ledger| _ = ledger.expire(MEMORY_ENDS), |ledger| ledger.disconnect(1)];
-        for end in endings {
-            let mut ledger = missed_by(&[1]);
-            ledger.void();
-            end(&mut ledger);
-            ledger.give_miss(2, Time::NEVER, None);
-            assert_eq!(is_kept(&mut ledger, 2), Some(true));
-        }
-    }
-
-    #[test]
-    fn a_pool_may_send_the_next_fill_on_the_last_holders_connection() {
-        let mut ledger = missed_by(&[1]);
-        assert_eq!(is_kept(&mut ledger, 2), Some(true));
-        ledger.give_miss(3, MEMORY_ENDS, None);
-        assert_eq!(is_kept(&mut ledger, 1), Some(true));
-    }
-
-    #[test]
-    fn an_update_that_passed_for_the_fill_is_not_undone_by_the_real_one() {
-        let mut ledger = missed_by(&[1]);
-        assert_eq!(
-            [2, 3, 1].map(|connection| is_kept(&mut ledger, connection)),
-            [Some(true), None, Some(false)]
-        );
-    }
-
-    #[test]
-    fn the_rest_of_a_dropped_fill_is_dropped() {
-        let mut ledger = missed_by(&[1]);
-        assert!(!ledger.fill(1, Writing::Collection, false, NOW, LEASE).unwrap().dropped);
-        ledger.settle(1, false);
-        assert!(ledger.fill(2, Writing::Collection, false, NOW, LEASE).unwrap().dropped);
-        assert!(ledger.fill(2, Writing::OnlyTtl, true, NOW, LEASE).unwrap().dropped);
-        assert_eq!(ledger.fill(2, Writing::Collection, false, NOW, LEASE), None);
-    }
-
-    fn keeps_part(ledger: &mut Ledger<()>, connection: ConnectionId, now: Time) -> Option<bool> {
-        ledger.expire(now);
-        let verdict = ledger.fill(connection, Writing::Collection, false, now, LEASE);
-        verdict.map(|verdict| !verdict.dropped)
-    }
-
-    #[test]
-    fn steady_updates_after_a_fill_stop_counting_as_parts_of_it() {
-        let mut ledger = missed_by(&[1]);
-        let after = |seconds| keeps_part(&mut ledger, 1, NOW + Duration::from_secs(seconds));
-        assert_eq!([0, 3, 6].map(after), [Some(true), Some(true), None]);
-    }
-
-    #[test]
-    fn a_slow_dropped_fill_is_dropped_to_its_end() {
-        let mut ledger = missed_by(&[1]);
-        ledger.void();
-        let after = |seconds| keeps_part(&mut ledger, 1, NOW + Duration::from_secs(seconds));
-        assert_eq!([0, 4, 8, 12].map(after), [Some(false); 4]);
-    }
-
-    #[test]
-    fn only_the_connection_with_the_early_miss_replaces_a_live_hash() {
-        for (connection, kept) in [(1, true), (2, false)] {
-            let mut ledger = missed_by(&[]);
-            ledger.give_miss(1, MEMORY_ENDS, Some(String::new()));
-            assert_eq!(keeps_part(&mut ledger, connection, NOW), Some(kept));
-        }
-    }
-
-    #[test]
-    fn a_key_is_given_up_after_two_lapses_until_it_is_filled() {
-        let mut ledger = missed_by(&[]);
-        for worth_it in [true, false] {
-            ledger.grant(1, NOW, None);
-            assert!(ledger.expire(NOW));
-            assert_eq!(ledger.is_worth_waiting_for(), worth_it);
-        }
-        ledger.value_found();
-        assert!(ledger.is_worth_waiting_for());
     }
 }
