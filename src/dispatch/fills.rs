@@ -125,23 +125,33 @@ pub fn send(
         pipeline.push(Step::Ready(rewrite.answer(Ok(&[]))), 0);
         return Ok(true);
     }
-    let (commands, (answer, answered)) = (rewrite.commands.clone(), oneshot::channel());
-    let journey = journey(node, user, profile);
-    sender.send_group(
-        commands.len(),
-        |out| commands.iter().for_each(|command| out.extend_from_slice(command)),
-        move |replies| match replies {
-            Ok(replies) if Rewrite::is_redirected(&replies) => {
-                // Ends by itself: each exchange has a timeout.
-                tokio::spawn(async { answer.send(Ok(rewrite.follow(journey, replies).await)) });
-            }
-            replies => drop(answer.send(Ok(rewrite.answer(replies.as_deref())))),
-        },
-    );
+    let commands = rewrite.commands.clone();
+    let encode = |out: &mut Vec<u8>| commands.iter().for_each(|one| out.extend_from_slice(one));
+    let (answer, answered) = oneshot::channel();
+    let (redirect, redirected) = oneshot::channel();
+    let may_be_redirected = link.is_in_cluster();
+    sender.send_group(commands.len(), encode, move |replies| match replies {
+        Ok(replies) if may_be_redirected && Rewrite::is_redirected(&replies) => {
+            drop(redirect.send((rewrite, replies)))
+        }
+        replies => drop(answer.send(Ok(rewrite.answer(replies.as_deref())))),
+    });
     if has_script {
         hold_for_invalidations(&mut sender, pipeline);
     }
-    pipeline.push(Step::Forward(answered, Finish::Verbatim), sender.position());
+    if !may_be_redirected {
+        pipeline.push(Step::Forward(answered, Finish::Verbatim), sender.position());
+        return Ok(true);
+    }
+    let journey = journey(node, user, profile);
+    let reply = async move {
+        let reply = match redirected.await {
+            Ok((rewrite, replies)) => Ok(rewrite.follow(journey, replies).await),
+            Err(_) => answered.await.unwrap_or(Err(LinkError::Closed)),
+        };
+        reply.unwrap_or_else(|error| error.reply())
+    };
+    pipeline.push_loading(Box::pin(reply), sender.position());
     Ok(true)
 }
 

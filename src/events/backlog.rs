@@ -107,7 +107,11 @@ impl Backlog {
             closing: VecDeque::new(),
             retry_at: Time::NEVER,
             unsaved: HashMap::new(),
-            sweeper: Sweeper { settings: settings.clone(), unknown, unknown_log: Throttle::default() },
+            sweeper: Sweeper {
+                settings: settings.clone(),
+                unknown,
+                unknown_log: Throttle::default(),
+            },
             read: counter("events", "Events read from Kafka."),
             unreadable: counter("events_unreadable", "Events skipped in whole or in part."),
             failures: counter("events_retries", "Steps that Redis failed, to be tried again."),
@@ -147,7 +151,9 @@ impl Backlog {
         let may_close = self.retry_at == Time::NEVER && !self.closing.is_empty();
         match may_close || !self.fresh.is_empty() {
             true => Time::default(),
-            false => self.settling.front().map_or(Time::NEVER, |entry| entry.due).min(self.retry_at),
+            false => {
+                self.settling.front().map_or(Time::NEVER, |entry| entry.due).min(self.retry_at)
+            }
         }
     }
 
@@ -217,7 +223,8 @@ impl Backlog {
         offsets: &mut BTreeMap<i32, i64>,
     ) -> Result<(), S::Error> {
         let count = self.closing.iter().take(2 * BATCH).take_while(|entry| entry.is_swept).count();
-        let places: HashMap<_, _> = self.closing.range(..count).filter_map(Entry::outcome).collect();
+        let places: HashMap<_, _> =
+            self.closing.range(..count).filter_map(Entry::outcome).collect();
         if !places.is_empty() {
             sink.remember(&Vec::from_iter(places)).await?;
         }

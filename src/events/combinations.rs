@@ -52,7 +52,9 @@ impl Slots {
     async fn read(&self) -> (Vec<(&str, Option<Bytes>)>, Result<(), ControlError>) {
         let calls: Vec<_> = self.names.iter().map(|name| Call::new("GET", name)).collect();
         let (mut slots, mut outcome) = (Vec::new(), Ok(()));
-        for (name, slot) in self.names.iter().zip(self.router.ask_all::<Option<Vec<u8>>>(0, &calls).await) {
+        for (name, slot) in
+            self.names.iter().zip(self.router.ask_all::<Option<Vec<u8>>>(0, &calls).await)
+        {
             match slot {
                 Ok(slot) => slots.push((name.as_str(), slot.map(Bytes::from))),
                 Err(error) => outcome = Err(error),

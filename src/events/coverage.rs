@@ -34,14 +34,20 @@ impl Coverage {
         let (geohash, centre, grid) = self.read(key)?;
         let mut combination = key.to_vec();
         combination[geohash].fill(b'0');
-        let (row, column) = (grid.row_at(centre.lat.to_radians()), grid.column_at(centre.lon.to_radians()));
+        let (row, column) =
+            (grid.row_at(centre.lat.to_radians()), grid.column_at(centre.lon.to_radians()));
         grid.admits(row).then(|| (combination.into(), row, column))
     }
 
     /// Each key of `combination` whose search could include one of `positions`, once.
-    pub fn keys(&self, combination: &[u8], positions: &[Position]) -> impl Iterator<Item = Bytes> + Send {
+    pub fn keys(
+        &self,
+        combination: &[u8],
+        positions: &[Position],
+    ) -> impl Iterator<Item = Bytes> + Send {
         let runs = self.runs(combination, positions).into_iter();
-        let cells = runs.flat_map(|(row, start, end)| (start..end).map(move |column| (row, column)));
+        let cells =
+            runs.flat_map(|(row, start, end)| (start..end).map(move |column| (row, column)));
         self.names(combination, cells)
     }
 
@@ -61,7 +67,11 @@ impl Coverage {
     }
 
     /// The key of `combination` for each row and column.
-    pub(super) fn names(&self, combination: &[u8], cells: impl Iterator<Item = (u32, u32)> + Send) -> impl Iterator<Item = Bytes> + Send {
+    pub(super) fn names(
+        &self,
+        combination: &[u8],
+        cells: impl Iterator<Item = (u32, u32)> + Send,
+    ) -> impl Iterator<Item = Bytes> + Send {
         let form = self.read(combination);
         cells.map_while(move |(row, column)| {
             let ((geohash, _, grid), mut key) = (form.as_ref()?, combination.to_vec());

@@ -49,7 +49,11 @@ pub trait Sink: Send + Sync {
 
     /// Deletes `keys` and the searches that could include one of `positions`, and voids their leases.
     /// It deletes all that it can, whatever fails.
-    fn delete(&self, keys: Vec<Bytes>, positions: &[Position]) -> impl Future<Output = Result<(), Self::Error>> + Send;
+    fn delete(
+        &self,
+        keys: Vec<Bytes>,
+        positions: &[Position],
+    ) -> impl Future<Output = Result<(), Self::Error>> + Send;
 
     /// The remembered position of each id, in the same order.
     fn recall(

@@ -56,7 +56,13 @@ impl RedisSink {
         Self {
             searches: SearchKeys::new(settings, events, topology),
             places: Places::new(events, &router),
-            eraser: Eraser { router, leases, rules: settings.rules.clone(), db: events.db, deletes },
+            eraser: Eraser {
+                router,
+                leases,
+                rules: settings.rules.clone(),
+                db: events.db,
+                deletes,
+            },
         }
     }
 }
@@ -96,7 +102,11 @@ impl Eraser {
 impl Sink for RedisSink {
     type Error = ControlError;
 
-    async fn delete(&self, mut keys: Vec<Bytes>, positions: &[Position]) -> Result<(), ControlError> {
+    async fn delete(
+        &self,
+        mut keys: Vec<Bytes>,
+        positions: &[Position],
+    ) -> Result<(), ControlError> {
         let named = self.eraser.erase(&mut keys).await;
         match self.searches.as_ref().filter(|_| !positions.is_empty()) {
             Some(searches) => named.and(searches.delete(positions, &self.eraser).await),

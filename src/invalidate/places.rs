@@ -23,14 +23,17 @@ impl Places {
     }
 
     pub async fn recall(&self, ids: &[&str]) -> Vec<Result<Option<Position>, ControlError>> {
-        let calls: Vec<_> = ids.iter().map(|id| Call::new("HGET", self.hash_of(id)).arg(id)).collect();
+        let calls: Vec<_> =
+            ids.iter().map(|id| Call::new("HGET", self.hash_of(id)).arg(id)).collect();
         let found = self.router.ask_all::<Option<String>>(0, &calls).await;
         found.into_iter().map(|text| Ok(text?.as_deref().and_then(parse))).collect()
     }
 
     pub async fn remember(&self, places: &[(&str, Option<Position>)]) -> Result<(), ControlError> {
         let call = |(id, position): &(&str, Option<Position>)| match position {
-            Some(at) => Call::new("HSET", self.hash_of(id)).arg(id).arg(format!("{},{}", at.lat, at.lon)),
+            Some(at) => {
+                Call::new("HSET", self.hash_of(id)).arg(id).arg(format!("{},{}", at.lat, at.lon))
+            }
             None => Call::new("HDEL", self.hash_of(id)).arg(id),
         };
         let calls: Vec<_> = places.iter().map(call).collect();

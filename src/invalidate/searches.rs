@@ -50,7 +50,11 @@ impl SearchKeys {
     }
 
     /// Deletes all that it can, whatever fails.
-    pub async fn delete(&self, positions: &[Position], eraser: &Eraser) -> Result<(), ControlError> {
+    pub async fn delete(
+        &self,
+        positions: &[Position],
+        eraser: &Eraser,
+    ) -> Result<(), ControlError> {
         let (census, standing) = (&self.census, self.census.catch_up().await);
         let mut outcome = standing.gap.map_or(Ok(()), Err);
         let mut taken = Taken { census, keys: Vec::new() };
@@ -61,7 +65,8 @@ impl SearchKeys {
             let (in_use, read) = self.slots.in_use().await;
             taken.keys = census.keys().take_surplus(&in_use);
             if is_partial {
-                outcome = read.and(self.delete_every_cell(in_use, positions, eraser).await).and(outcome);
+                outcome =
+                    read.and(self.delete_every_cell(in_use, positions, eraser).await).and(outcome);
             }
         }
         taken.keys.extend(census.keys().take(positions));

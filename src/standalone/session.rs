@@ -77,7 +77,9 @@ impl Server {
                 "bcast" => mode = Tracking::Broadcast,
                 "prefix" => prefixes.push(*options.next().ok_or(SYNTAX)?),
                 "optout" | "redirect" | "noloop" => {
-                    return Err(unavailable("any CLIENT TRACKING option but OPTIN, BCAST and PREFIX"));
+                    return Err(unavailable(
+                        "any CLIENT TRACKING option but OPTIN, BCAST and PREFIX",
+                    ));
                 }
                 _ => return Err(SYNTAX),
             }
@@ -89,7 +91,9 @@ impl Server {
             "on" if mode == Tracking::Broadcast => {
                 self.stop_tracking(client);
                 prefixes.resize(prefixes.len().max(1), b"");
-                prefixes.iter().for_each(|prefix| self.keys.observers.track_prefix(client.id, prefix));
+                prefixes
+                    .iter()
+                    .for_each(|prefix| self.keys.observers.track_prefix(client.id, prefix));
                 client.tracking = mode;
             }
             "on" => client.tracking = mode,

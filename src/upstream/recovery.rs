@@ -170,14 +170,17 @@ impl Node {
     }
 }
 
-/// One command for each key, so that a key which the user may not write spoils no other.
+/// One command for each key, so that a key which the user may not write spoils no other,
+/// and no command spans two slots.
 async fn delete(wire: &mut Wire, keys: &[Bytes], companions: Companions) -> Result<(), LinkError> {
-    let names: Vec<_> = keys.iter().flat_map(|key| companions(key)).collect();
-    wire.queue(
-        &[&b"UNLINK"[..]].into_iter().chain(names.iter().map(|name| &name[..])).collect::<Vec<_>>(),
-    );
+    for names in keys.iter().map(|key| companions(key)) {
+        let unlink = [&b"UNLINK"[..]].into_iter().chain(names.iter().map(|name| &name[..]));
+        wire.queue(&unlink.collect::<Vec<_>>());
+    }
     keys.iter().for_each(|key| wire.queue(&[b"DEL", key]));
-    usable(wire.reply().await?)?;
+    for _ in keys {
+        usable(wire.reply().await?)?;
+    }
     let mut refused = 0;
     for key in keys {
         // A user who may fill a key and not delete it can still make it expire.

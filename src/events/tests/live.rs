@@ -11,8 +11,11 @@ fn index(more: &str) -> LiveKeys {
 
 #[test]
 fn it_gives_up_once_the_live_keys_that_naming_every_cell_would_find() {
-    let (coverage, mut random) = (Coverage::new(&settings("").searches.unwrap()), fastrand::Rng::with_seed(1));
-    for centre in [PARIS, LIMA, Position { lon: 179.999, lat: 70.0 }, Position { lon: 0.0, lat: 0.0 }] {
+    let (coverage, mut random) =
+        (Coverage::new(&settings("").searches.unwrap()), fastrand::Rng::with_seed(1));
+    for centre in
+        [PARIS, LIMA, Position { lon: 179.999, lat: 70.0 }, Position { lon: 0.0, lat: 0.0 }]
+    {
         let mut nearby = || Position {
             lon: (centre.lon + random.f64() * 0.1 + 179.95) % 360.0 - 180.0,
             lat: centre.lat + random.f64() * 0.04 - 0.02,

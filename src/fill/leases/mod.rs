@@ -93,8 +93,7 @@ impl Leases {
         predecessor: Option<&Self>,
     ) -> Result<Option<Arc<Self>>, SetupError> {
         let upstream = Router::Upstream(Arc::clone(topology));
-        let cache_rule =
-            |(position, rule)| CacheRule::new(position, rule, settings, &upstream);
+        let cache_rule = |(position, rule)| CacheRule::new(position, rule, settings, &upstream);
         let rules =
             settings.rules.iter().enumerate().map(cache_rule).collect::<Result<Vec<_>, _>>()?;
         if rules.iter().all(Option::is_none) {
@@ -108,7 +107,7 @@ impl Leases {
                 .redlock
                 .iter()
                 .map(|node| Pool::new(Dialer::new(node, &settings.tls), node.credentials.as_ref()))
-.map(Router::Server)
+                .map(Router::Server)
                 .collect(),
         };
         let table = predecessor.map(|leases| Arc::clone(&leases.table)).unwrap_or_default();

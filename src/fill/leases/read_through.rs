@@ -57,19 +57,30 @@ impl ReadThrough {
     }
 
     /// A task, so that the loads of a whole pipeline run side by side.
-    pub fn spawn(mut self, reply: ReplyReceiver) -> impl Future<Output = Bytes> + Send + use<> {
+    pub fn spawn(self, reply: ReplyReceiver) -> impl Future<Output = Bytes> + Send + use<> {
         let task = tokio::spawn(async move {
-            let mut reply = self.read.reply_from(reply).await;
-            if let Some(others) = self.others.take() {
-                reply = others.resolve(reply).await;
+            let reply = self.read.reply_from(reply).await;
+            match Redirect::in_reply(&reply) {
+                Some(_) => Err((Box::new(self), reply)),
+                None => Ok(self.complete(reply).await),
             }
-            self.complete(reply).await
         });
-        async { task.await.unwrap_or_else(write::refusal) }
+        async {
+            match task.await {
+                Ok(Ok(reply)) => reply,
+                // Only when its turn has come, or it could get ahead of a write.
+                Ok(Err((through, redirect))) => through.complete(redirect).await,
+                Err(error) => write::refusal(error),
+            }
+        }
     }
 
     /// A null from Redis shows that the user may read the key, and so may have the origin's value.
     async fn complete(mut self, reply: Bytes) -> Bytes {
+        let mut reply = self.read.follow(self.holder.leases(), &self.user, reply).await;
+        if let Some(others) = self.others.take() {
+            reply = others.resolve(reply).await;
+        }
         let (read, link, first) = (&self.read, self.user.link(), self.read.items(&reply));
         self.keys.retain(|(place, ..)| first.get(place - 1).is_some_and(|item| item.is_null()));
         if self.keys.is_empty() {
@@ -91,11 +102,7 @@ impl ReadThrough {
             return reply;
         }
         // This also brings what was stored into L1.
-        let again =
-            read.fetch(&self.holder.leases().loader, &self.user, link.l1.position() + 1).await;
-        if found.contains(&Found::InRedis) && Redirect::in_reply(&again).is_some() {
-            return again;
-        }
+        let again = read.fetch(self.holder.leases(), &self.user, link.l1.position() + 1).await;
         let again = if Frame(&again).is_error() { Vec::new() } else { read.items(&again) };
         let found: HashMap<_, _> =
             self.keys.iter().map(|(place, ..)| place - 1).zip(found).collect();

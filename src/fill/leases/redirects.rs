@@ -1,7 +1,10 @@
-//! Writes to cache keys whose cluster slot has moved, or is moving.
+//! Reads and writes of cache keys whose cluster slot has moved, or is moving.
 //!
 //! A fill is judged once, and that uses up its miss. Were it started again on the slot's new node,
 //! it would pass for a plain write and go unchecked. So its commands are taken there as they are.
+//! A read is taken there too, since behind ASKING it would get its miss with no lease.
+//!
+//! Either waits for its turn among its client's replies, which keeps the order of their requests.
 
 use std::{ops::Range, sync::Arc};
 
@@ -18,7 +21,7 @@ use crate::{
 };
 
 /// Nodes that disagree about a slot would go on for ever.
-const MAX_REDIRECTS: usize = 4;
+pub(super) const MAX_REDIRECTS: usize = 4;
 
 /// Whether a cluster's node has turned a command away, which may then be sent again.
 pub(super) fn is_turned_away(reply: &[u8]) -> bool {

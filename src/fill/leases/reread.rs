@@ -1,6 +1,7 @@
 //! What a waiting read does on its link: watch its keys, read again, and read a stale copy.
 
 use std::{
+    future::pending,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
@@ -8,17 +9,21 @@ use std::{
 };
 
 use bytes::Bytes;
-use tokio::sync::oneshot;
+use tokio::{sync::oneshot, time::sleep};
 
-use super::{names::Companion, table::Handle};
+use super::{Leases, names::Companion, redirects::MAX_REDIRECTS, table::Handle};
 use crate::{
     cache::{KeyHash, Position, Tag},
     clock::Time,
     command::{Command, Reading},
     fill::{Loader, Read, Source},
     resp::{Frame, Protocol, RequestScanner, Shape, downgrade, write},
+    topology::Redirect,
     upstream::{Link, LinkError, Profile, Refusal, ReplyReceiver, User},
 };
+
+/// A node tells nothing of a key that it has sent elsewhere, so that is looked at this often.
+const LOOK_ELSEWHERE_EVERY: Duration = Duration::from_millis(25);
 
 /// A [`Read`] that outlives the client's buffer.
 pub struct OwnedRead {
@@ -74,7 +79,33 @@ impl OwnedRead {
 
     /// The reply in the client's protocol, as of `after` on the link or later. A crowd that wakes
     /// together shares one read.
-    pub async fn fetch(&self, loader: &Loader, user: &User, after: Position) -> Bytes {
+    pub async fn fetch(&self, leases: &Leases, user: &User, after: Position) -> Bytes {
+        let reply = self.fetch_here(&leases.loader, user, after).await;
+        self.follow(leases, user, reply).await
+    }
+
+    /// `reply`, or if that is a redirect, the reply of the node that it leads to.
+    pub async fn follow(&self, leases: &Leases, user: &User, mut reply: Bytes) -> Bytes {
+        let mut from = user.link().node_id();
+        for _ in 0..MAX_REDIRECTS {
+            let Some(redirect) = Redirect::in_reply(&reply) else { break };
+            let Some(last) = leases.topology.shard(from) else { break };
+            let node = &leases.topology.follow(&redirect, last.node.dialer()).node;
+            let user = node.user(user.credentials().cloned());
+            let Ok(answer) = user.link().sender(self.db()).map(|mut sender| {
+                if redirect.is_ask {
+                    sender.send(&[b"ASKING"]);
+                }
+                sender.forward(&self.request)
+            }) else {
+                break;
+            };
+            (from, reply) = (node.id(), self.reply_from(answer).await);
+        }
+        reply
+    }
+
+    async fn fetch_here(&self, loader: &Loader, user: &User, after: Position) -> Bytes {
         let (link, mut may_join) = (user.link(), true);
         loop {
             let now = Time::now();
@@ -169,6 +200,15 @@ impl Watch {
             watch.changes.push(Box::pin(Arc::clone(&refill.released).notified_owned()));
             // Redis tracks names whatever their db.
             let Ok(mut sender) = link.sender_in_any_db() else { continue };
+            if link.is_in_cluster() {
+                let reply = sender.forward(&write::encoded(&[b"PTTL", &refill.key]));
+                watch.changes.push(Box::pin(async {
+                    match reply.await.ok().and_then(|reply| Redirect::in_reply(&reply.ok()?)) {
+                        Some(_) => sleep(LOOK_ELSEWHERE_EVERY).await,
+                        None => pending().await,
+                    }
+                }));
+            }
             let marker = (link.may_mark() == Some(true)).then(|| Companion::Marker.of(&refill.key));
             for name in [&refill.key].into_iter().chain(&marker) {
                 let (mut change, position) = link.l1.watch(KeyHash::of(name), || {

@@ -14,6 +14,7 @@ use super::{
     writing::Fill,
 };
 use crate::{
+    clock::Time,
     command::{Kind, Store, lookup},
     resp::{Frame, Protocol, Request, RequestLimits, RequestScanner, Shape, downgrade, write},
     upstream::LinkError,
@@ -334,6 +335,8 @@ impl Rewrite {
         if outcomes.iter().any(|outcome| outcome.is_err_and(|error| is_turned_away(error.0))) {
             self.plan.expect_again();
         }
+        let admission = self.plan.charge.admission();
+        results.iter().for_each(|result| admission.note_reply(result.0, Time::now()));
         self.plan.check_afterwards();
         let mut count = 0;
         for (op, result) in self.with_replies(results) {

@@ -35,7 +35,8 @@ impl Ear<'_> {
         if *db != 0 {
             self.ask(&[b"SELECT", db.to_string().as_bytes()]).await?;
         }
-        let mut tracking: Vec<&[u8]> = vec![b"CLIENT", b"TRACKING", b"ON", b"BCAST", b"PREFIX", prefix];
+        let mut tracking: Vec<&[u8]> =
+            vec![b"CLIENT", b"TRACKING", b"ON", b"BCAST", b"PREFIX", prefix];
         // Redis refuses prefixes that overlap.
         if !MARKER_PREFIX.starts_with(prefix) {
             tracking.extend([b"PREFIX", MARKER_PREFIX]);
@@ -46,7 +47,8 @@ impl Ear<'_> {
         let pattern: Vec<_> = [b'*'].into_iter().chain(escaped).chain([b'*']).collect();
         let mut cursor = b"0".to_vec();
         loop {
-            let reply = self.ask(&[b"SCAN", &cursor, b"MATCH", &pattern, b"COUNT", KEYS_PER_SCAN]).await?;
+            let reply =
+                self.ask(&[b"SCAN", &cursor, b"MATCH", &pattern, b"COUNT", KEYS_PER_SCAN]).await?;
             let mut parts = Frame(&reply).items();
             cursor = parts.next().and_then(Frame::text).unwrap_or(b"0").to_vec();
             self.book.note(parts.flat_map(Frame::items).filter_map(Frame::text));
@@ -86,7 +88,8 @@ impl Ear<'_> {
     async fn ask(&mut self, command: &[&[u8]]) -> Result<Bytes, LinkError> {
         let patience = self.patience;
         self.wire.queue(command);
-        let reply = timeout(patience, self.reply()).await.or(Err(LinkError::Silent(patience)))??;
+        let reply =
+            timeout(patience, self.reply()).await.or(Err(LinkError::Silent(patience)))??;
         if Frame(&reply).is_error() { Err(LinkError::Refused(reply)) } else { Ok(reply) }
     }
 
@@ -97,7 +100,8 @@ impl Ear<'_> {
             match self.wire.next_frame()? {
                 Some(frame) if Frame(&frame).is_push() => {
                     let names = Frame(&frame).items().nth(1).filter(|names| !names.is_null());
-                    self.book.note(names.into_iter().flat_map(Frame::items).filter_map(Frame::text));
+                    self.book
+                        .note(names.into_iter().flat_map(Frame::items).filter_map(Frame::text));
                 }
                 Some(frame) => return Ok(frame),
                 None => poll_fn(|cx| self.wire.poll_fill(cx)).await?,

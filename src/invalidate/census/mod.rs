@@ -166,21 +166,26 @@ impl Census {
         for (_, shard) in primaries {
             let kept = known.extract_if(.., |listener| listener.serves(&shard, now)).next();
             let patience = self.topology.commons.timeout();
-            listeners.each.push(kept.unwrap_or_else(|| Listener::new(&shard, &self.book, patience)));
+            listeners
+                .each
+                .push(kept.unwrap_or_else(|| Listener::new(&shard, &self.book, patience)));
         }
     }
 }
 
 fn is_refusal(cause: &LinkError) -> bool {
-    let has_code = |reply| ["NOPERM", "ERR"].iter().any(|code| Frame(reply).is_error_starting(code));
+    let has_code =
+        |reply| ["NOPERM", "ERR"].iter().any(|code| Frame(reply).is_error_starting(code));
     matches!(cause, LinkError::Refused(reply) if has_code(reply))
 }
 
 impl Listener {
     fn new(shard: &Arc<Shard>, book: &Arc<Book>, patience: Duration) -> Self {
         let (dialer, book) = (Arc::clone(shard.node.dialer()), Arc::clone(book));
-        let (status, (questions, asked)) = (Arc::new(Mutex::new(Status::Listing)), mpsc::channel(1));
-        let (address, own_status, mut task) = (dialer.address(), Arc::clone(&status), JoinSet::new());
+        let (status, (questions, asked)) =
+            (Arc::new(Mutex::new(Status::Listing)), mpsc::channel(1));
+        let (address, own_status, mut task) =
+            (dialer.address(), Arc::clone(&status), JoinSet::new());
         task.spawn(async move {
             let mut asked = asked;
             let listening = async {

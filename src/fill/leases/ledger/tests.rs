@@ -1,4 +1,3 @@
-
 use super::*;
 
 const NOW: Time = Time(1_000);

@@ -128,7 +128,8 @@ impl Reading {
     }
 
     /// Turns Redis's reply into the client's: the same, a miss given early, or a value waited for.
-    pub async fn resolve(mut self: Box<Self>, mut reply: Bytes) -> Bytes {
+    pub async fn resolve(mut self: Box<Self>, reply: Bytes) -> Bytes {
+        let mut reply = self.read.follow(&self.holder.leases, &self.user, reply).await;
         let (mut watch, mut lookout, mut has_reread) = (None, None, false);
         loop {
             if Frame(&reply).is_error() {
@@ -252,7 +253,7 @@ impl Reading {
     }
 
     async fn reread(&self, after: Position) -> Bytes {
-        self.read.fetch(&self.holder.leases.loader, &self.user, after).await
+        self.read.fetch(&self.holder.leases, &self.user, after).await
     }
 
     async fn stale_reply(&self, lost: impl Iterator<Item = usize>) -> Option<Bytes> {
