@@ -155,13 +155,6 @@ impl Pool {
         self.call(|mut redis| async move { command.query_async(&mut redis).await }).await
     }
 
-    pub async fn pipeline<T: FromRedisValue>(
-        &self,
-        commands: &redis::Pipeline,
-    ) -> Result<T, ControlError> {
-        self.call(|mut redis| async move { commands.query_async(&mut redis).await }).await
-    }
-
     /// Each command's reply, which may be an error of its own.
     pub async fn replies(&self, commands: &redis::Pipeline) -> Result<Vec<Value>, ControlError> {
         self.call(|mut redis| async move {

@@ -51,7 +51,7 @@ impl RedisSink {
         leases: Option<Arc<Leases>>,
     ) -> Self {
         let router = Router::Upstream(Arc::clone(topology));
-        let help = "Keys that events asked Redis to delete.";
+        let help = "Events' deletes that Redis confirmed, whether or not the key existed.";
         let deletes = telemetry::counter("events_deletes", help, &events::labels(events));
         Self {
             searches: SearchKeys::new(settings, events, topology),

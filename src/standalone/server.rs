@@ -18,7 +18,7 @@ use super::{
     table::{self, Row, Run},
 };
 use crate::{
-    command,
+    command::{self, Growth, Kind},
     resp::{Frame, Protocol, Request, RequestLimits, RequestScanner, downgrade_into, write},
 };
 
@@ -98,15 +98,16 @@ impl Server {
         if let Err(refusal) = row.check_arity(args.len()) {
             return Err(if row.name == "exec" { self.abort(client, &refusal) } else { refusal });
         }
-        let growth = match row.run {
-            Run::Grows(_) => request.raw().len() + ARGUMENT * args.len(),
+        let command = command::lookup(request);
+        let growth = match command.growth(request) {
+            Growth::Possible => request.raw().len() + ARGUMENT * args.len(),
             _ => 0,
         };
         if growth > 0 {
             self.make_room(growth + client.transaction.as_ref().map_or(0, |open| open.growth))?;
         }
         match &mut client.transaction {
-            Some(open) if !matches!(row.run, Run::AtOnce(_)) => {
+            Some(open) if is_queued(command.kind) => {
                 open.requests.extend_from_slice(request.raw());
                 (open.count, open.growth) = (open.count + 1, open.growth + growth);
                 client.output.extend_from_slice(b"+QUEUED\r\n");
@@ -135,10 +136,8 @@ impl Server {
         command.keys.of(request).for_each(|key| self.keys.reap(client.db, key));
         let mut out = Out::default();
         let done = match row.run {
-            Run::Reads(run) | Run::Writes(run) | Run::Grows(run) => {
-                run(&mut self.keys, args, &mut out)
-            }
-            Run::Session(run) | Run::AtOnce(run) => run(self, client, args, &mut out),
+            Run::Keys(run) => run(&mut self.keys, args, &mut out),
+            Run::Session(run) => run(self, client, args, &mut out),
         };
         match done {
             Err(refusal) => client.output.extend_from_slice(&write::error(&refusal.0)),
@@ -150,7 +149,7 @@ impl Server {
             Tracking::All => true,
             Tracking::OptIn => client.caching,
         };
-        if tracks && matches!(row.run, Run::Reads(_)) {
+        if tracks && matches!(command.kind_of(request), Kind::Read(_) | Kind::Query) {
             command.keys.of(request).for_each(|key| self.keys.observers.track(client.id, key));
         }
     }
@@ -228,4 +227,10 @@ impl Server {
         let cause = cause.0.trim_start_matches("ERR ");
         format!("EXECABORT Transaction discarded because of: {cause}").into()
     }
+}
+
+/// Whether a transaction keeps it for EXEC.
+fn is_queued(kind: Kind) -> bool {
+    use Kind::*;
+    !matches!(kind, Multi | Exec | Discard | Watch | Reset | Quit)
 }

@@ -11,6 +11,7 @@ mod bookkeeping;
 mod cluster;
 mod early_refresh;
 mod left_alone;
+mod mistaken;
 mod never_a_hang;
 mod redlock;
 mod shapes;

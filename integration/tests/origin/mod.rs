@@ -8,8 +8,10 @@ mod server;
 mod access;
 mod cluster;
 mod failures;
+mod https;
 mod loading;
 mod outage;
+mod recovery;
 mod refresh;
 mod templates;
 

@@ -5,7 +5,9 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
 
-use harness::eventually;
+use harness::{Tls, eventually};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
 #[derive(Clone, Debug, Default)]
 pub struct Call {
@@ -29,11 +31,37 @@ type Shared = (Mutex<State>, Condvar);
 
 pub struct Server {
     addr: SocketAddr,
+    scheme: &'static str,
     shared: Arc<Shared>,
 }
 
 impl Server {
     pub fn start() -> Self {
+        Self::serving("http", serve)
+    }
+
+    pub fn with_tls(tls: &Tls) -> Self {
+        let cert = CertificateDer::from_pem_file(&tls.cert).expect("a certificate");
+        let key = PrivateKeyDer::from_pem_file(&tls.key).expect("a key");
+        let config =
+            ServerConfig::builder_with_provider(tls.client_config().crypto_provider().clone())
+                .with_safe_default_protocol_versions()
+                .and_then(|builder| {
+                    builder
+                        .with_no_client_auth()
+                        .with_single_cert(vec![cert], key)
+                });
+        let config = Arc::new(config.expect("a TLS server"));
+        Self::serving("https", move |stream, shared| {
+            let session = ServerConnection::new(Arc::clone(&config)).map_err(io::Error::other)?;
+            serve(StreamOwned::new(session, stream), shared)
+        })
+    }
+
+    fn serving(
+        scheme: &'static str,
+        serve: impl Fn(TcpStream, &Shared) -> io::Result<()> + Clone + Send + 'static,
+    ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").expect("a free port");
         let addr = listener.local_addr().expect("an address");
         let shared = Arc::<Shared>::default();
@@ -41,15 +69,19 @@ impl Server {
         thread::spawn(move || {
             let runs = |_: &TcpStream| !own.0.lock().unwrap().has_stopped;
             for stream in listener.incoming().flatten().take_while(runs) {
-                let shared = Arc::clone(&own);
+                let (shared, serve) = (Arc::clone(&own), serve.clone());
                 thread::spawn(move || serve(stream, &shared));
             }
         });
-        Self { addr, shared }
+        Self {
+            addr,
+            scheme,
+            shared,
+        }
     }
 
     pub fn url(&self) -> String {
-        format!("http://{}", self.addr)
+        format!("{}://{}", self.scheme, self.addr)
     }
 
     pub fn answer(&self, status: u16, body: &str) {
@@ -120,17 +152,18 @@ fn response(status: u16, body: &str) -> String {
     format!("HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n{body}")
 }
 
-fn serve(mut stream: TcpStream, (state, released): &Shared) -> io::Result<()> {
-    let call = read_call(BufReader::new(&stream))?;
+fn serve(mut stream: impl Read + Write, (state, released): &Shared) -> io::Result<()> {
+    let call = read_call(BufReader::new(&mut stream))?;
     let mut state = state.lock().unwrap();
     let usual = response(200, &format!("v{}", state.count_of(&call.target) + 1));
     let answer = state.answer.clone().unwrap_or(usual);
     state.calls.push(call);
     drop(released.wait_while(state, |state| state.is_holding));
-    stream.write_all(answer.as_bytes())
+    stream.write_all(answer.as_bytes())?;
+    stream.flush()
 }
 
-fn read_call(mut input: BufReader<&TcpStream>) -> io::Result<Call> {
+fn read_call(mut input: impl BufRead) -> io::Result<Call> {
     let lines = input.by_ref().lines().map_while(Result::ok);
     let mut head = lines.take_while(|line| !line.is_empty());
     let start = head.next().ok_or(io::ErrorKind::UnexpectedEof)?;

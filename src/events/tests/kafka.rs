@@ -103,7 +103,7 @@ fn events_wait_uncommitted_while_the_sink_is_down() {
     eventually("it keeps trying", || metric("events_retries_total", rig.group) > Some(15.0));
     assert_eq!(rig.committed(), 0);
     sink.down.store(false, SeqCst);
-    await_deletes(&sink, 0..1000, 2);
+    await_deletes(&sink, 0..1000, 1);
     rig.await_lag(0.0);
     assert_eq!(rig.committed(), 1000);
     rig.leave(member);

@@ -18,7 +18,9 @@ use crate::report::Figure;
 const CONSUMER_GROUP: &str = "bench";
 const TARGET_RATE: f64 = 5000.0;
 /// A geohash of the searches in use, and how many moves are timed.
-const SEARCHES: [(&str, usize); 2] = [("u09tvw", 15_000), ("u09tvw0", 1500)];
+const SEARCHES: [(&str, usize); 2] = [("u09tvw", 15_000), ("u09tvw0", 15_000)];
+/// Cached searches that reach each end of a move, out of about 12 cells or 210.
+const LIVE_SEARCHES: usize = 5;
 const PACE: Duration = Duration::from_millis(1);
 const PACED_EVENTS: usize = 3000;
 
@@ -76,33 +78,62 @@ impl Fleet {
         }
     }
 
-    /// The place moves 3 km. Places lie too far apart for their deletes to be shared.
+    /// Stores searches around both ends of each of the first `moves`.
+    fn cache_searches(&self, moves: usize, precision: usize) -> Result<()> {
+        let mut stores = Vec::new();
+        for ([from, to], lon) in (0..moves).map(route) {
+            for (lat, step) in [from, to]
+                .into_iter()
+                .flat_map(|lat| (0..LIVE_SEARCHES).map(move |step| (lat, step as f64 - 2.0)))
+            {
+                let (x, y) = (lon + step % 2.0 * 0.008, lat + step * 0.004);
+                let cell = geohash::encode(geohash::Coord { x, y }, precision)?;
+                stores.push(format!("SET geo:{cell}:1000:100 old"));
+            }
+        }
+        let mut client = self.redis.client();
+        stores
+            .chunks(1000)
+            .for_each(|some| _ = client.pipeline(some));
+        Ok(())
+    }
+
     fn send_move(&self, id: usize) {
-        let (lat, lon) = (25.0 + (id % 200) as f64 * 0.15, (id / 200) as f64 * 0.5);
+        let ([from, to], lon) = route(id);
         let row = |lat| format!(r#"{{"id":{id},"lat":{lat},"lon":{lon}}}"#);
-        let (before, after) = (row(lat), row(lat + 0.027));
+        let (before, after) = (row(from), row(to));
         let event = format!(r#"{{"before":{before},"after":{after},"source":{{}},"op":"u"}}"#);
         self.kafka.send(&id.to_string(), Some(&event));
     }
 
-    /// Waits for the group to form, which takes the mock 3 s.
+    /// Waits for the group to form, which takes the mock 3 s, and for the keys to be listed.
     fn await_group(&self) {
-        self.kafka.send("ready", None);
+        self.kafka
+            .send("ready", Some(r#"{"id":"ready","lat":0,"lon":0}"#));
         self.kafka.await_committed(1);
     }
+}
+
+/// The two latitudes and the longitude of a move of 3 km. Places lie too far apart for their
+/// deletes to be shared.
+fn route(id: usize) -> ([f64; 2], f64) {
+    let lat = 25.0 + (id % 200) as f64 * 0.15;
+    ([lat, lat + 0.027], (id / 200) as f64 * 0.5)
 }
 
 fn rate(options: &Options, machine: &Machine) -> Result<Vec<Figure>> {
     let fleets = SEARCHES.map(|(geohash, _)| Fleet::start(1, geohash, options, machine));
     let mut figures = Vec::new();
     for (fleet, (geohash, events)) in fleets.into_iter().zip(SEARCHES) {
+        fleet.cache_searches(events, geohash.len())?;
         fleet.await_group();
         let start = Instant::now();
         (0..events).for_each(|id| fleet.send_move(id));
         fleet.kafka.await_committed(1 + events);
         let rate = events as f64 / start.elapsed().as_secs_f64();
         let deletes = fleet.sidecars[0].metric("nearside_events_deletes_total") / events as f64;
-        ensure!(deletes > 4.0, "the events deleted no searches");
+        let left = fleet.redis.client().call("KEYS geo:*").items().len();
+        ensure!(left == 0, "{left} searches outlived their events");
         let name = |what| format!("Precision {}, 1 km: {what}", geohash.len());
         figures.extend([
             Figure::new(name("keys deleted for each move"), deletes, ""),
