@@ -1,4 +1,4 @@
-.PHONY: run example test test-full lint setup bench
+.PHONY: run example test test-install test-full lint setup bench
 
 # Start a throwaway Redis and the sidecar in front of it. ARGS go to the sidecar.
 run:
@@ -14,7 +14,11 @@ example:
 test: lint
 	cargo test --workspace $(ARGS)
 
-test-full: test example
+# Install it from a package, from Git and as an image, and run each. The image needs Debian and root.
+test-install:
+	scripts/test-install.sh
+
+test-full: test example test-install
 
 lint: setup
 	@scripts/lint.sh
