@@ -9,10 +9,16 @@ profile=${PROFILE:-release}
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$checkout/target}
 need redis-server redis-server redis redis-server
 
+# The last in a line of child processes.
+innermost() {
+    local child
+    if child=$(pgrep -n -P "$1"); then innermost "$child"; else echo "$1"; fi
+}
+
 scratch=$(mktemp -d)
 stop() {
     for pid in ${sidecar-} ${redis-}; do
-        if kill "$pid" 2>/dev/null; then wait "$pid" || true; fi
+        if kill "$(innermost "$pid")" 2>/dev/null; then wait "$pid" || true; fi
     done
     rm -rf "$scratch"
 }
@@ -57,9 +63,8 @@ serve() {
 
 reads_new() { [[ $(redis-cli -p "$port" GET key) == new ]]; }
 
-# terminate PID
 terminate() {
-    kill "$1"
+    kill "$(innermost "$sidecar")"
     wait "$sidecar" || die "it exited with $? on SIGTERM: $(cat sidecar.log)"
     sidecar=
 }
@@ -68,7 +73,7 @@ terminate() {
 install_and_run() {
     cargo install --quiet --locked --force --profile "$profile" --root "$scratch/installed" "$@"
     serve env "${variables[@]}" installed/bin/nearside
-    terminate "$sidecar"
+    terminate
 }
 
 test_package() {
@@ -118,31 +123,30 @@ test_image() {
         --volume "$(rustc --print sysroot):/rust:ro" \
         --volume "${CARGO_HOME:-$HOME/.cargo}/registry:/cargo/registry" "$checkout"
 
-    local container files pid run entrypoint health
+    local container files run entrypoint health
     container=$(buildah from --pull-never nearside)
     files=$(buildah mount "$container")
     say "The image holds $(du -sh "$files" | cut -f 1)"
     grep -q 'BEGIN CERTIFICATE' "$files/etc/ssl/certs/ca-certificates.crt"
-    # These files are how a container learns of its limit, under each version of cgroups.
-    mkdir -p cgroup/memory
-    echo $((128 << 20)) | tee cgroup/memory.max >cgroup/memory/memory.limit_in_bytes
-    run=(buildah run "${variables[@]/#/--env=}" --volume "$scratch/cgroup:/sys/fs/cgroup:ro" "$container" --)
+    check_memory_limit "$files/usr/local/bin/nearside"
+    run=(buildah run "${variables[@]/#/--env=}" "$container" --)
     read -ra entrypoint < <(buildah inspect --type image --format '{{range .Docker.Config.Entrypoint}}{{.}} {{end}}' nearside; echo)
     read -ra health < <(buildah inspect --type image --format '{{range .Docker.Config.Healthcheck.Test}}{{.}} {{end}}' nearside; echo)
 
     serve "${run[@]}" "${entrypoint[@]}"
-    expect "half the memory limit" "l1_bytes=$((64 << 20)) " "$(cat sidecar.log)"
-    pid=$(innermost "$sidecar")
-    expect "the user" '^ *65532$' "$(ps -o uid= -p "$pid")"
+    expect "the user" '^ *65532$' "$(ps -o uid= -p "$(innermost "$sidecar")")"
     "${run[@]}" "${health[@]:1}" || die "the health check fails"
-    terminate "$pid"
+    terminate
     if "${run[@]}" "${health[@]:1}" 2>/dev/null; then die "the health check passes with no sidecar"; fi
 }
 
-# The last in a line of child processes.
-innermost() {
-    local child
-    if child=$(pgrep -n -P "$1"); then innermost "$child"; else echo "$1"; fi
+# A chroot has no cgroup of its own, so the binary is shown the files of one, in both versions.
+check_memory_limit() {
+    mkdir -p cgroup/memory
+    echo $((128 << 20)) | tee cgroup/memory.max >cgroup/memory/memory.limit_in_bytes
+    local show='mount --bind cgroup /sys/fs/cgroup && exec "$@"'
+    expect "half of the memory limit" "size: $((64 << 20))," \
+        "$(unshare --mount sh -c "$show" sh "$1" check --upstream redis://localhost)"
 }
 
 test_manifests() {
