@@ -23,6 +23,12 @@ impl Login {
     pub const REDLOCK: Self =
         Self { user: "redlock_user", password: "redlock_password", file: "redlock_password_file" };
 
+    pub const SENTINEL: Self = Self {
+        user: "sentinel_user",
+        password: "sentinel_password",
+        file: "sentinel_password_file",
+    };
+
     /// Fills in each of `places`, whose URLs must have given none.
     pub fn read_into<'a>(
         self,

@@ -47,4 +47,4 @@ pub use rules::{Rule, Rules};
 pub use settings::{Consistency, Settings};
 pub use status::{StatusSettings, Token};
 pub use tls::{ListenTls, TlsSettings, crypto_provider};
-pub use upstream::{Address, Credentials, Upstream};
+pub use upstream::{Address, Credentials, Sentinels, Upstream};

@@ -84,6 +84,16 @@ impl Settings {
             return Err(top.error("redlock", "names a node twice, which would give it two votes"));
         }
         Login::UPSTREAM.read_into(&mut top, upstream.iter_mut().map(|one| &mut one.credentials))?;
+        if redlock.iter().any(|node| matches!(node.address, Address::Sentinel(_))) {
+            return Err(
+                top.error("redlock", "takes single servers, since a failover can lose a lock")
+            );
+        }
+        let sentinels = upstream.iter_mut().filter_map(|one| match &mut one.address {
+            Address::Sentinel(sentinels) => Some(&mut sentinels.credentials),
+            _ => None,
+        });
+        Login::SENTINEL.read_into(&mut top, sentinels)?;
         Login::REDLOCK.read_into(&mut top, redlock.iter_mut().map(|one| &mut one.credentials))?;
         let (tls, listen_tls) = (top.table("tls")?, ListenTls::read(top.table("listen_tls")?)?);
         let events = EventsSettings::read_all(top.tables("events")?, &rules)?;

@@ -11,6 +11,7 @@ use percent_encoding::percent_decode_str;
 use super::Invalid;
 
 const DEFAULT_PORT: u16 = 6379;
+const SENTINEL_PORT: u16 = 26379;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Upstream {
@@ -28,10 +29,21 @@ pub enum Address {
         port: u16,
     },
     Unix(PathBuf),
+    /// Whichever server the sentinels name.
+    Sentinel(Box<Sentinels>),
     /// A server inside this process, with so many bytes for its keys.
     Standalone {
         size: usize,
     },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Sentinels {
+    pub addresses: Vec<Address>,
+    /// What they call the primary.
+    pub name: String,
+    /// With none, a sentinel that asks for a password gets the upstream's.
+    pub credentials: Option<Credentials>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -45,6 +57,7 @@ impl Address {
     pub fn hosts(&self) -> Vec<&str> {
         match self {
             Self::Tcp { host, .. } => vec![host],
+            Self::Sentinel(sentinels) => sentinels.addresses.iter().flat_map(Self::hosts).collect(),
             Self::Unix(_) | Self::Standalone { .. } => Vec::new(),
         }
     }
@@ -72,7 +85,13 @@ impl FromStr for Upstream {
             "redis" => (tcp_address(location)?, false),
             "rediss" => (tcp_address(location)?, true),
             "unix" => (unix_address(location)?, false),
-            _ => return Err(Invalid("unsupported scheme; use redis://, rediss:// or unix://")),
+            "redis+sentinel" => (sentinel_address(location)?, false),
+            "rediss+sentinel" => (sentinel_address(location)?, true),
+            _ => {
+                return Err(Invalid(
+                    "unsupported scheme; use redis://, rediss://, unix://, redis+sentinel:// or rediss+sentinel://",
+                ));
+            }
         };
         match query.strip_prefix("db=") {
             Some(db) => refuse_db(db)?,
@@ -86,17 +105,41 @@ impl FromStr for Upstream {
 
 fn tcp_address(location: &str) -> Result<Address, Invalid> {
     let (authority, db) = location.split_once('/').unwrap_or((location, ""));
+    let address = host_and_port(authority, DEFAULT_PORT)?;
+    refuse_db(db.trim_end_matches('/'))?;
+    Ok(address)
+}
+
+fn sentinel_address(location: &str) -> Result<Address, Invalid> {
+    let (authorities, path) = location.split_once('/').unwrap_or((location, ""));
+    let (name, db) = path.split_once('/').unwrap_or((path, ""));
+    let mut addresses = Vec::new();
+    for authority in authorities.split(',') {
+        let address = host_and_port(authority.trim(), SENTINEL_PORT)?;
+        if addresses.contains(&address) {
+            return Err(Invalid("names a sentinel twice"));
+        }
+        addresses.push(address);
+    }
+    let name = match percent_decode_str(name).decode_utf8() {
+        Ok(name) if !name.is_empty() => name.into_owned(),
+        _ => return Err(Invalid("needs the primary's name, as in redis+sentinel://host/mymaster")),
+    };
+    refuse_db(db.trim_end_matches('/'))?;
+    Ok(Address::Sentinel(Box::new(Sentinels { addresses, name, credentials: None })))
+}
+
+fn host_and_port(authority: &str, default_port: u16) -> Result<Address, Invalid> {
     let (host, port) = match authority.rsplit_once(':') {
         Some((host, port)) if !authority.ends_with(']') => match port.parse() {
             Ok(port @ 1..) => (host, port),
             _ => return Err(Invalid("the port must be a number from 1 to 65535")),
         },
-        _ => (authority, DEFAULT_PORT),
+        _ => (authority, default_port),
     };
     let host = host_name(host).ok_or(Invalid(
         "the host must be a name, an IPv4 address or an IPv6 address in [brackets]",
     ))?;
-    refuse_db(db.trim_end_matches('/'))?;
     Ok(Address::Tcp { host, port })
 }
 
@@ -143,6 +186,8 @@ impl fmt::Display for Upstream {
         f.write_str(match self.address {
             Address::Tcp { .. } if self.uses_tls => "rediss://",
             Address::Tcp { .. } => "redis://",
+            Address::Sentinel(_) if self.uses_tls => "rediss+sentinel://",
+            Address::Sentinel(_) => "redis+sentinel://",
             Address::Unix(_) => "unix://",
             Address::Standalone { .. } => "",
         })?;
@@ -159,6 +204,10 @@ impl fmt::Display for Address {
             Self::Tcp { host, port } if host.contains(':') => write!(f, "[{host}]:{port}"),
             Self::Tcp { host, port } => write!(f, "{host}:{port}"),
             Self::Unix(path) => path.display().fmt(f),
+            Self::Sentinel(sentinels) => {
+                let addresses: Vec<_> = sentinels.addresses.iter().map(Self::to_string).collect();
+                write!(f, "{}/{}", addresses.join(","), sentinels.name.escape_debug())
+            }
             Self::Standalone { .. } => f.write_str("standalone"),
         }
     }
@@ -184,6 +233,8 @@ mod tests {
             ("redis://cache", "redis://cache:6379"),
             (" REDIS://Cache:7000/0\r", "redis://cache:7000"),
             ("Rediss://:secret@cache", "rediss://default:***@cache:6379"),
+            ("redis+sentinel://A, [::1]:7/Main/0", "redis+sentinel://a:26379,[::1]:7/Main"),
+            ("rediss+sentinel://:secret@a/m%61in", "rediss+sentinel://default:***@a:26379/main"),
             ("redis://[::1]", "redis://[::1]:6379"),
             ("redis://[::1]:7000/", "redis://[::1]:7000"),
             ("redis://:@cache", "redis://cache:6379"),
@@ -218,6 +269,10 @@ mod tests {
         for (url, cause) in [
             ("127.0.0.1:6379", "expected a URL"),
             ("http://cache", "scheme"),
+            ("redis+sentinel://a,b", "primary's name"),
+            ("redis+sentinel://a,/main", "host"),
+            ("redis+sentinel://a,a:26379/main", "twice"),
+            ("redis+sentinel://a/main/2", "db"),
             ("redis://cache/2", "db"),
             ("unix:///redis.sock?db=2", "db"),
             ("redis://cache?password=secret", "options"),

@@ -236,6 +236,18 @@ impl Session {
                     false => Start::Task(access::prove_db(user, &self.client, Some(change))),
                 }
             }
+            // Sentinel would have closed this connection, whose writes the new primary may lack.
+            (Route::Fence, ..)
+                if kind == Kind::Wait
+                    && self.conversation.is_some()
+                    && self.failovers != self.node.dialer().failovers() =>
+            {
+                self.failovers = self.node.dialer().failovers();
+                output.push(&write::refusal(
+                    "cannot wait for earlier writes, since the primary has changed",
+                ));
+                Start::Took(request.wire_len())
+            }
             (Route::Fence, ..) if let Some(conversation) = self.conversation.take() => {
                 Start::Task(pinning::fence(conversation, kind == Kind::Wait))
             }

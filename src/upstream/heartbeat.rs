@@ -1,6 +1,6 @@
 //! Sets a shared link up, and keeps proving that its part of L1 can be trusted.
 
-use std::time::Duration;
+use std::{io, time::Duration};
 
 use bytes::Bytes;
 use redis_protocol::resp3::{
@@ -9,7 +9,10 @@ use redis_protocol::resp3::{
 };
 
 use super::{
-    Link, LinkError, Sender, Wire, audit, endpoint::hello, error::is_passing_state, link::Purpose,
+    Link, LinkError, Sender, Wire, audit,
+    endpoint::{Endpoint, hello},
+    error::is_passing_state,
+    link::Purpose,
     queue::Pending,
 };
 use crate::{
@@ -57,6 +60,7 @@ impl Heartbeat {
         greeting.extend([&b"SETNAME"[..], b"nearside"]);
         wire.queue(&greeting);
         let greeted = wire.success().await?;
+        require_fit(&link.endpoint, &greeted)?;
         *link.endpoint.greeting.lock() = Bytes::copy_from_slice(&greeted);
         if greeting_field(&greeted, "mode").is_some_and(|mode| mode == "cluster") {
             link.endpoint.commons.slots.doubt();
@@ -105,6 +109,9 @@ impl Heartbeat {
     }
 
     pub fn on_beat(&mut self, link: &Link, reply: &Bytes, sent: Time) {
+        if require_fit(&link.endpoint, reply).is_err() {
+            return link.trusted_until.set(Time::default());
+        }
         let Some(primary) = self.tracking.then(|| is_primary(reply)).flatten() else { return };
         self.last_proof = sent;
         if primary != std::mem::replace(&mut self.primary, primary) {
@@ -151,6 +158,23 @@ fn is_granted(link: &Link, tracking_reply: Bytes) -> Result<bool, LinkError> {
         );
     }
     Ok(!reply.is_error())
+}
+
+/// Opens the breaker if the server is not one to serve from. Sentinels may be behind the times, and
+/// name one that has been demoted.
+pub(super) fn require_fit(endpoint: &Endpoint, hello_reply: &[u8]) -> Result<(), LinkError> {
+    let fault = match is_primary(hello_reply) {
+        Some(false) if endpoint.dialer.follows_sentinels() => {
+            "the server that the sentinels name is a replica"
+        }
+        None if greeting_field(hello_reply, "mode").is_some_and(|mode| mode == "sentinel") => {
+            "that is a sentinel; use redis+sentinel://host:port/name"
+        }
+        _ => return Ok(()),
+    };
+    let error = io::Error::other(fault).into();
+    endpoint.health.open(&error);
+    Err(error)
 }
 
 fn is_primary(hello_reply: &[u8]) -> Option<bool> {

@@ -52,6 +52,8 @@ declare_metrics! {
         counter barriers "Times that a reply waited for another link's invalidations.",
         counter breaker_opens "Times that the breaker has opened.",
 
+        counter failovers "Times that the sentinels have named a new primary.",
+        gauge sentinels "Sentinels that say where the primary is.",
         gauge deferred_deletes "Keys to delete in Redis before traffic resumes.",
         gauge shared_links "Open connections to Redis that carry many clients.",
         gauge pinned_links "Open connections to Redis that carry one client, idle ones included.",

@@ -7,12 +7,15 @@ use foldhash::HashSet;
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
-use super::{LinkError, METRICS, Node, Wire, error::is_passing_state, health::CauseLog};
+use super::{
+    LinkError, METRICS, Node, Wire, error::is_passing_state, health::CauseLog,
+    heartbeat::require_fit, hello,
+};
 use crate::{
     breaker::{Breaker, State},
     clock::Time,
     config::Credentials,
-    resp::Frame,
+    resp::{Frame, Protocol},
     telemetry::Throttle,
 };
 
@@ -121,7 +124,9 @@ impl Node {
                 Err(error) if error.is_denial() => return Ok(()),
                 wire => wire?,
             };
+        wire.queue(&hello(Protocol::Resp3, None));
         wire.queue(&[b"PING"]);
+        require_fit(&self.endpoint, &wire.reply().await?)?;
         usable(wire.reply().await?).map(drop)
     }
 

@@ -120,6 +120,18 @@ impl Wire {
     /// Like [`Self::reply`], for a command that must succeed.
     pub async fn success(&mut self) -> Result<Bytes, LinkError> {
         let reply = self.reply().await?;
-        if Frame(&reply).is_error() { Err(LinkError::Refused(reply)) } else { Ok(reply) }
+        if Frame(&reply).is_error() {
+            Err(LinkError::Refused(without_arguments(reply)))
+        } else {
+            Ok(reply)
+        }
+    }
+}
+
+/// A server that does not know HELLO quotes its arguments, password and all.
+fn without_arguments(error: Bytes) -> Bytes {
+    match Frame(&error).lossy_text().split_once(", with args beginning with") {
+        Some((cause, _)) => write::error(cause),
+        None => error.clone(),
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! - [`Redis`]: a throwaway server of one [`Flavour`].
 //! - [`Cluster`]: several of them, with slots to move and replicas to elect.
+//! - [`Sentinels`]: three of them, over a primary and its replica.
 //! - [`Sidecar`]: the binary under test, with its log and counters.
 //! - [`Client`]: a raw connection that shows the exact bytes, or a [`Value`].
 //! - [`Tls`]: a private CA and its certificates, for any of those.
@@ -18,6 +19,7 @@ mod process;
 mod redis;
 mod relay;
 mod request;
+mod sentinels;
 mod sidecar;
 mod tls;
 mod value;
@@ -32,6 +34,7 @@ pub use process::{Process, Signal, allow_many_open_files};
 pub use redis::{Redis, RedisBuilder};
 pub use relay::{Direction, Link, Relay};
 pub use request::Request;
+pub use sentinels::Sentinels;
 pub use sidecar::{Sidecar, SidecarBuilder};
 pub use tls::Tls;
 pub use value::Value;

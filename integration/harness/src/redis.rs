@@ -21,6 +21,8 @@ pub struct RedisBuilder {
     password: Option<String>,
     unix_socket: bool,
     tls: Option<Tls>,
+    /// The file that makes it a sentinel.
+    sentinel_config: Option<String>,
 }
 
 impl RedisBuilder {
@@ -57,6 +59,11 @@ impl RedisBuilder {
         self.args(["--replicaof", &host, &port])
     }
 
+    pub(crate) fn sentinel(mut self, config: String) -> Self {
+        self.sentinel_config = Some(config);
+        self.args(["--sentinel"])
+    }
+
     pub fn start(self) -> Redis {
         let port = Port::reserve();
         let dir = TempDir::new().expect("a data directory");
@@ -70,6 +77,14 @@ impl RedisBuilder {
 
     fn launch(&self, port: &Port, dir: &Path) -> Process {
         let mut command = Command::new(self.flavour.server());
+        if let Some(config) = &self.sentinel_config {
+            // A sentinel keeps its state there, for its next start.
+            let path = dir.join("sentinel.conf");
+            if !path.exists() {
+                std::fs::write(&path, config).expect("the sentinel's file is written");
+            }
+            command.arg(path);
+        }
         let number = port.number().to_string();
         match self.tls {
             Some(_) => command.args(["--port", "0", "--tls-port", &number]),
@@ -114,6 +129,7 @@ impl Redis {
             password: None,
             unix_socket: false,
             tls: None,
+            sentinel_config: None,
         }
     }
 
@@ -128,6 +144,10 @@ impl Redis {
     pub fn url(&self) -> String {
         let scheme = self.settings.tls.as_ref().map_or("redis", |_| "rediss");
         format!("{scheme}://{}", self.addr())
+    }
+
+    pub(crate) fn password(&self) -> Option<&str> {
+        self.settings.password.as_deref()
     }
 
     pub fn socket_path(&self) -> PathBuf {

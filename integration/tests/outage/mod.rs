@@ -1,6 +1,6 @@
 //! The breaker, and the limits on clients.
 
-mod checker;
+pub mod checker;
 
 mod handshakes;
 mod hiccups;

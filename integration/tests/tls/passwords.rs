@@ -124,3 +124,16 @@ fn a_password_that_is_missing_or_given_twice_stops_the_sidecar() {
         assert!(!assert_stops(sidecar, cause).contains("hunter2"));
     }
 }
+
+#[test]
+fn a_server_that_quotes_the_password_back_does_not_get_it_logged() {
+    let redis = Redis::builder(Flavour::any())
+        .args(["--rename-command", "HELLO", ""])
+        .start();
+    let sidecar = nearside()
+        .upstream(redis.url())
+        .env("NEARSIDE_UPSTREAM_PASSWORD", PASSWORD)
+        .start();
+    await_log(&sidecar, "unknown command 'HELLO'");
+    assert!(!sidecar.log().contains("hunter2"));
+}

@@ -1,9 +1,14 @@
 //! How to reach one server. Every connection to Redis starts here.
 
+mod sentinel;
 mod tcp;
+mod tether;
+mod verdict;
 
 use std::{io, sync::Arc};
 
+use sentinel::{Lookout, Primary};
+use tether::Tethered;
 use tokio::net::UnixStream;
 
 use super::LinkError;
@@ -19,21 +24,28 @@ pub struct Dialer {
     /// Shared with its siblings.
     tls: Option<Arc<Connector>>,
     standalone: Option<Standalone>,
+    lookout: Option<Lookout>,
 }
 
 impl Dialer {
+    /// Starts asking the sentinels, if the URL names any.
     pub fn new(server: &Upstream, tls: &TlsSettings) -> Arc<Self> {
         let standalone = match server.address {
             Address::Standalone { size } => Some(Standalone::new(size)),
             _ => None,
         };
         let tls = server.uses_tls.then(|| Arc::new(Connector::new(tls, server.address.hosts())));
-        Arc::new(Self { address: server.address.clone(), tls, standalone })
+        let mut dialer = Self { address: server.address.clone(), tls, standalone, lookout: None };
+        if let Address::Sentinel(sentinels) = &server.address {
+            let sibling = |address| dialer.sibling(address);
+            dialer.lookout = Some(Lookout::start(sentinels, server.credentials.as_ref(), sibling));
+        }
+        Arc::new(dialer)
     }
 
     /// For another node of the same cluster, reached in the same way.
     pub fn sibling(&self, address: Address) -> Arc<Self> {
-        Arc::new(Self { address, tls: self.tls.clone(), standalone: None })
+        Arc::new(Self { address, tls: self.tls.clone(), standalone: None, lookout: None })
     }
 
     /// Has new connections, its siblings' too, use these certificates.
@@ -41,8 +53,26 @@ impl Dialer {
         self.tls.as_ref().inspect(|tls| tls.renew(settings));
     }
 
+    /// Behind sentinels, the primary's once it is known.
     pub fn address(&self) -> Address {
-        self.address.clone()
+        match self.primary() {
+            Some(Primary::At { address, .. }) => address,
+            _ => self.address.clone(),
+        }
+    }
+
+    /// How often the sentinels have named a new primary, which may lack the last one's writes.
+    pub fn failovers(&self) -> u64 {
+        if let Some(Primary::At { failovers, .. }) = self.primary() { failovers } else { 0 }
+    }
+
+    /// Whether only a primary will do.
+    pub(super) fn follows_sentinels(&self) -> bool {
+        self.lookout.is_some()
+    }
+
+    fn primary(&self) -> Option<Primary> {
+        self.lookout.as_ref().map(|lookout| lookout.primary.borrow().clone())
     }
 
     pub fn standalone(&self) -> Option<&Standalone> {
@@ -67,18 +97,37 @@ impl Dialer {
     }
 
     pub async fn dial(&self) -> io::Result<Box<dyn Stream>> {
-        Ok(match (&self.address, &self.standalone) {
-            (Address::Tcp { host, port }, _) => {
-                let stream = tcp::connect(host, *port).await?;
-                match &self.tls {
-                    Some(tls) => Box::new(Box::pin(tls.connect(host, stream)).await?),
-                    None => Box::new(stream),
-                }
+        match (&self.address, &self.standalone, &self.lookout) {
+            (Address::Tcp { host, port }, ..) => {
+                self.secure(host, tcp::connect(host, *port).await?).await
             }
-            (Address::Unix(path), _) => Box::new(UnixStream::connect(path).await?),
-            (Address::Standalone { .. }, server) => {
-                Box::new(server.as_ref().ok_or(io::ErrorKind::NotConnected)?.pipe())
-            }
+            (Address::Unix(path), ..) => Ok(Box::new(UnixStream::connect(path).await?)),
+            (_, Some(server), _) => Ok(Box::new(server.pipe())),
+            (_, _, Some(lookout)) => self.dial_primary(lookout).await,
+            _ => Err(io::ErrorKind::NotConnected.into()),
+        }
+    }
+
+    async fn dial_primary(&self, lookout: &Lookout) -> io::Result<Box<dyn Stream>> {
+        let (Address::Tcp { host, port }, mut primary) = lookout.locate().await? else {
+            return Err(io::ErrorKind::AddrNotAvailable.into());
+        };
+        let stream = tokio::select! {
+            stream = tcp::connect(&host, port) => stream?,
+            _ = primary.changed() => return Err(tether::moved()),
+        };
+        self.secure(&host, Tethered::new(stream, primary)).await
+    }
+
+    async fn secure(
+        &self,
+        host: &str,
+        stream: impl Stream + 'static,
+    ) -> io::Result<Box<dyn Stream>> {
+        Ok(match &self.tls {
+            // Boxed, or every future that may connect would have room for a handshake.
+            Some(tls) => Box::new(Box::pin(tls.connect(host, stream)).await?),
+            None => Box::new(stream),
         })
     }
 }
