@@ -17,7 +17,9 @@ pub struct Cli {
     #[command(subcommand)]
     pub command: Option<Subcommand>,
 
-    /// The Redis to stand in front of: redis://[user:password@]host[:port] or unix:///path
+    /// The Redis to stand in front of: redis://[user:password@]host[:port], rediss:// for TLS,
+    /// unix:///path or
+    /// redis+sentinel://host:port,.../name
     #[arg(long, global = true, value_name = "URL")]
     upstream: Option<String>,
 

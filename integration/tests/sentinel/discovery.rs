@@ -122,3 +122,10 @@ fn a_wrong_url_is_named_as_the_cause() {
     let as_lock_node = following(&group).args(["--redlock", "redis+sentinel://localhost/main"]);
     assert_stops(as_lock_node, "takes single servers");
 }
+
+#[test]
+fn the_doctor_finds_the_primary() {
+    let group = Sentinels::start(Flavour::any());
+    let (status, report) = following(&group).args(["doctor"]).run_to_exit();
+    assert!(status.success(), "{report}");
+}

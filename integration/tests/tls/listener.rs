@@ -57,3 +57,14 @@ fn a_client_ca_lets_in_only_its_own_valid_certificates() {
     (foreign.cert, foreign.key) = (other.cert.clone(), other.key.clone());
     assert!(!is_let_in(&sidecar, &foreign));
 }
+
+#[test]
+fn a_client_that_never_shakes_hands_does_not_hold_up_the_exit() {
+    let (_, mut sidecar, _redis) =
+        listening(|sidecar, _| sidecar.env("NEARSIDE_SHUTDOWN_TIMEOUT", "10m"));
+    let _silent = Client::connect(sidecar.addr());
+    assert_serves(&sidecar);
+    sidecar.signal(harness::Signal::TERM);
+    assert!(sidecar.process().wait().success());
+    assert!(!sidecar.log().contains("handshake failed"));
+}

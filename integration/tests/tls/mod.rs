@@ -3,6 +3,7 @@
 mod certificates;
 mod listener;
 mod passwords;
+mod renewal;
 mod settings;
 mod upstream;
 

@@ -81,18 +81,14 @@ fn a_clusters_nodes_need_only_a_certificate_for_the_name_in_the_url() {
     let tls = Tls::generate().for_names(&["localhost"]);
     let cluster = Cluster::of(Redis::builder(Flavour::any()).tls(&tls), 2, false);
     let url = format!("rediss://localhost:{}", cluster.nodes[0].addr().port());
-    let _sidecar = nearside()
-        .upstream(url)
-        .upstream_tls(&tls)
-        .env("NEARSIDE_UPSTREAM_PASSWORD", "any")
-        .start();
-    eventually("the other node has a link", || {
-        cluster.nodes[1]
-            .client()
-            .call("CLIENT LIST")
-            .text()
-            .contains("name=nearside")
-    });
+    let sidecar = nearside().upstream(url).upstream_tls(&tls).start();
+    let mut app = sidecar.client();
+    for node in 0..2 {
+        let key = cluster.key_on(node, "key");
+        app.ok(["SET", &key, "value"]);
+        assert_eq!(warm(&mut app, ["GET", &key]), "value");
+        assert_eq!(cluster.nodes[node].client().call(["GET", &key]), "value");
+    }
 }
 
 #[test]
@@ -114,4 +110,18 @@ fn the_user_that_the_sidecars_certificate_stands_for_is_lent_to_no_client() {
             assert!(app.call(request).error().starts_with("NOPERM"));
         }
     }
+}
+
+#[test]
+fn the_doctor_speaks_tls_and_names_a_bad_certificate() {
+    let (tls, redis) = secure_redis(Flavour::any());
+    let examine = |tls| in_front_of(&redis, tls).args(["doctor"]).run_to_exit();
+    let (status, report) = examine(&tls);
+    assert!(status.success(), "{report}");
+    let foreign = Tls::generate();
+    let (status, report) = examine(&foreign);
+    assert!(
+        !status.success() && report.contains("not signed by a trusted CA"),
+        "{report}"
+    );
 }
