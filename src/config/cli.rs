@@ -18,8 +18,7 @@ pub struct Cli {
     pub command: Option<Subcommand>,
 
     /// The Redis to stand in front of: redis://[user:password@]host[:port], rediss:// for TLS,
-    /// unix:///path or
-    /// redis+sentinel://host:port,.../name
+    /// unix:///path or redis+sentinel://host:port,.../name
     #[arg(long, global = true, value_name = "URL")]
     upstream: Option<String>,
 

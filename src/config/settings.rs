@@ -95,7 +95,9 @@ impl Settings {
         });
         Login::SENTINEL.read_into(&mut top, sentinels)?;
         Login::REDLOCK.read_into(&mut top, redlock.iter_mut().map(|one| &mut one.credentials))?;
-        let (tls, listen_tls) = (top.table("tls")?, ListenTls::read(top.table("listen_tls")?)?);
+        let uses_tls = upstream.iter().chain(&redlock).any(|server| server.uses_tls);
+        let tls = TlsSettings::read(top.table("tls")?, uses_tls)?;
+        let listen_tls = ListenTls::read(top.table("listen_tls")?)?;
         let events = EventsSettings::read_all(top.tables("events")?, &rules)?;
         if !events.is_empty() && !cfg!(feature = "kafka") {
             return Err(top.error("events", "needs a build with the Cargo feature kafka"));
@@ -127,13 +129,13 @@ impl Settings {
         if listen.iter().any(|own| is_same(own, &upstream.address)) {
             return Err(top.error("upstream", "is the address that the sidecar listens on"));
         }
-        let uses_tls = upstream.uses_tls || redlock.iter().any(|node| node.uses_tls);
+
         Ok(Self {
             upstream,
             listen,
             protected_mode: protected_mode.unwrap_or(true),
             admin: admin.flatten(),
-            tls: TlsSettings::read(tls, uses_tls)?,
+            tls,
             listen_tls,
             l1,
             geo,

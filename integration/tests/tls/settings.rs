@@ -22,7 +22,9 @@ fn pem_works_as_windows_saves_it_in_one_file_and_in_a_variable() {
         .env("NEARSIDE_TLS_CA", text(tls.ca()).replace('\n', "\\n"))
         .env("NEARSIDE_TLS_CERT", both.path())
         .env("NEARSIDE_TLS_KEY", "");
-    assert_serves(&sidecar.start());
+    let sidecar = sidecar.start();
+    assert_serves(&sidecar);
+    assert!(!sidecar.log().contains("ignored"));
 }
 
 #[test]
