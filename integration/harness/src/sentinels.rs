@@ -2,9 +2,12 @@
 
 use crate::{Flavour, Redis, RedisBuilder, eventually};
 
-/// News travels fast, and a busy machine does not make a sentinel distrust its clock.
-const HURRY: &str = "SENTINEL DEBUG info-period 100 ping-period 100 publish-period 100 \
-                     ask-period 100 tilt-trigger 60000";
+/// While they get to know each other. A busy machine must not make one distrust its clock either.
+const HURRY: &str = "SENTINEL DEBUG info-period 100 publish-period 100 ask-period 100 \
+                     tilt-trigger 60000";
+/// A failover needs this: a replica is unfit after three INFO periods without news, and the other
+/// sentinels demote a new primary again after four publish periods.
+const CALM: &str = "SENTINEL DEBUG info-period 1000 publish-period 2000";
 
 #[derive(Debug)]
 pub struct Sentinels {
@@ -44,8 +47,7 @@ impl Sentinels {
         let group = Self { sentinels, servers };
         group.tell_all(HURRY);
         group.await_replica(1);
-        // Four of these periods are all that a new primary has before the others demote it again.
-        group.tell_all("SENTINEL DEBUG publish-period 2000");
+        group.tell_all(CALM);
         group
     }
 
