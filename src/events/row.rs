@@ -67,9 +67,13 @@ pub(super) struct Field<'a> {
 
 impl Field<'_> {
     fn child(self, name: &str) -> Option<Self> {
-        let value = self.value.get(name).filter(|value| !value.is_null() && **value != UNAVAILABLE);
+        // Oracle's and Db2's columns come in upper case, and .NET's fields with a capital.
+        let object = self.value.as_object()?;
+        let in_any_case = || object.iter().find(|(other, _)| other.eq_ignore_ascii_case(name));
+        let (name, value) = object.get_key_value(name).or_else(in_any_case)?;
+        let value = Some(value).filter(|value| !value.is_null() && **value != UNAVAILABLE);
         let mut fields = self.schema["fields"].as_array().into_iter().flatten();
-        let schema = fields.find(|field| field["field"] == name).unwrap_or(&Value::Null);
+        let schema = fields.find(|field| field["field"] == **name).unwrap_or(&Value::Null);
         Some(Self { value: value?, schema })
     }
 

@@ -161,7 +161,8 @@ impl Topology {
     pub fn home(&self) -> Arc<Shard> {
         let shards = self.shards.read();
         let rank = |shard: &&Arc<Shard>| {
-            (!shard.node.health().is_closed(), shard.first_slot().unwrap_or(KeySlot::MAX))
+            let health = shard.node.health();
+            (!health.is_closed(), !health.has_links(), shard.first_slot().unwrap_or(KeySlot::MAX))
         };
         Arc::clone(shards.iter().min_by_key(rank).unwrap_or(&shards[0]))
     }

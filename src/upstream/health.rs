@@ -44,6 +44,11 @@ impl Health {
         !self.is_troubled.load(Relaxed)
     }
 
+    /// A server that has died loses its links at once, well before its breaker opens.
+    pub fn has_links(&self) -> bool {
+        self.links_up.load(Relaxed) > 0
+    }
+
     pub fn state(&self) -> State {
         *self.state.borrow()
     }

@@ -235,6 +235,9 @@ fn a_dead_shard_stops_no_other_and_leases_resume_on_its_replica() {
     let [on_dead, on_live] = [0, 1].map(|node| rig.key_on(node, "key"));
     rig.assert_one_filler(&rig.key_on(0, "before"));
     rig.cluster.nodes[0].kill();
+    for sidecar in &rig.sidecars {
+        eventually("it is noticed", || sidecar.log().contains("no connection"));
+    }
     rig.assert_one_filler(&on_live);
     rig.cluster.await_election(3);
     let plain = rig.cluster.key_on(3, "plain");

@@ -67,6 +67,7 @@ fn keys_are_warmed_and_refreshed_on_each_shard_that_lives() {
         });
     }
     cluster.nodes[0].kill();
+    eventually("it is noticed", || sidecar.log().contains("no connection"));
     let (mut app, before) = (sidecar.client(), sidecar.info().number("origin_refreshes"));
     eventually("the others are refreshed", || {
         app.call(["MGET", &keys[1], &keys[2]]);

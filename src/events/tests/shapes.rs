@@ -116,3 +116,10 @@ fn an_id_written_as_a_double_names_the_same_keys() {
     let value = json!({"id": 7.0, "lat": 48.85, "lon": 2.35});
     assert_eq!(read(None, &value), event(Change::Update, None, Some(PARIS)));
 }
+
+#[test]
+fn a_fields_letter_case_does_not_matter() {
+    let read = |value: &str| Event::read(&settings(""), None, Some(value.as_bytes()));
+    let event = read(r#"{"ID":7,"Lat":48.85,"LON":2.35}"#);
+    assert_eq!((event.id.as_deref(), event.new, event.flaw), (Some("7"), Some(PARIS), None));
+}
