@@ -1,14 +1,21 @@
 //! Everything that L1 holds for one Redis key.
 
-use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
+use std::{
+    borrow::Borrow,
+    hash::{Hash, Hasher},
+    sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed},
+};
 
 use bytes::Bytes;
 
-use super::{Slot, Tag, slot::PrehashedMap};
+use super::{
+    Slot, Tag,
+    packed::{MAX_PACKED, Packed},
+    place::Place,
+    slot::PrehashedMap,
+};
 use crate::clock::Time;
 
-/// Larger replies are handed out by reference instead of being copied under the shard's lock.
-const MAX_PACKED: usize = 32 * 1024;
 /// Bounds the time that dropping or trimming one key can take.
 const MAX_REPLIES: usize = 32 * 1024;
 /// What an allocator adds to a block, on average.
@@ -40,11 +47,11 @@ impl Body<'_> {
 }
 
 /// An entry outlives its replies for a while, to remember whether loading the key pays.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Entry {
     replies: Replies,
-    /// Of the packed reply.
-    tag: Tag,
+    /// Kept here and not as a map's key, where padding would make it cost a word.
+    pub place: Place,
     /// Written only when it changes, so hot entries' cache lines stay shared between cores.
     heat: AtomicU8,
     /// Loads in a row that were never hit.
@@ -52,6 +59,27 @@ pub(super) struct Entry {
     /// Reads to forward before the next load.
     rest: u8,
 }
+
+impl Borrow<Place> for Entry {
+    #[inline]
+    fn borrow(&self) -> &Place {
+        &self.place
+    }
+}
+
+impl Hash for Entry {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.place.hash(state);
+    }
+}
+
+impl PartialEq for Entry {
+    fn eq(&self, other: &Self) -> bool {
+        self.place == other.place
+    }
+}
+
+impl Eq for Entry {}
 
 #[derive(Debug)]
 enum Replies {
@@ -63,34 +91,6 @@ enum Replies {
 impl Default for Replies {
     fn default() -> Self {
         Self::One(Box::default())
-    }
-}
-
-/// Stored as the expiry, two lengths, then the three parts.
-struct Packed<'a> {
-    expires: Time,
-    key: &'a [u8],
-    arguments: &'a [u8],
-    body: &'a [u8],
-}
-
-impl<'a> Packed<'a> {
-    #[inline]
-    fn read(bytes: &'a [u8]) -> Option<Self> {
-        let (expires, rest) = bytes.split_first_chunk()?;
-        let (key_len, rest) = rest.split_first_chunk()?;
-        let (arguments_len, rest) = rest.split_first_chunk()?;
-        let (key, rest) = rest.split_at_checked(u16::from_ne_bytes(*key_len).into())?;
-        let (arguments, body) = rest.split_at_checked(u16::from_ne_bytes(*arguments_len).into())?;
-        Some(Self { expires: Time(u64::from_ne_bytes(*expires)), key, arguments, body })
-    }
-
-    fn write(&self) -> Option<Box<[u8]>> {
-        let length = |part: &[u8]| u16::try_from(part.len()).ok().map(u16::to_ne_bytes);
-        let (expires, key_len) = (self.expires.0.to_ne_bytes(), length(self.key)?);
-        let parts =
-            [&expires[..], &key_len, &length(self.arguments)?, self.key, self.arguments, self.body];
-        (self.body.len() <= MAX_PACKED).then(|| parts.concat().into())
     }
 }
 
@@ -155,17 +155,17 @@ impl Many {
 }
 
 impl Entry {
+    pub fn new(place: Place) -> Self {
+        Self { replies: Replies::default(), place, heat: AtomicU8::new(0), strikes: 0, rest: 0 }
+    }
+
     /// The reply for `slot`, and when it expires, unless it has.
     #[inline(always)]
     pub fn peek(&self, slot: &Slot<'_>, now: Time) -> Option<(Body<'_>, Time)> {
         let (body, expires) = match &self.replies {
             Replies::One(bytes) => {
                 let packed = Packed::read(bytes)?;
-                let same = self.tag == slot.tag
-                    && packed.key == slot.key
-                    && packed.arguments.len() == slot.arguments.len()
-                    && (slot.arguments.is_empty() || packed.arguments == slot.arguments);
-                same.then_some((Body::Small(packed.body), packed.expires))?
+                packed.answers(slot).then_some((Body::Small(packed.body), packed.expires))?
             }
             Replies::Many(many) => many.get(slot)?,
         };
@@ -199,26 +199,32 @@ impl Entry {
     pub fn put(&mut self, slot: &Slot<'_>, body: &[u8], expires: Time, now: Time, share: usize) {
         let empty =
             || Many { key: slot.key.into(), by_hash: PrehashedMap::default(), reply_bytes: 0 };
+        let new = Packed::new(slot, body, expires);
         let mut many = match std::mem::take(&mut self.replies) {
             Replies::Many(many) if *many.key == *slot.key => many,
             Replies::One(ref bytes)
                 if let Some(old) = Packed::read(bytes)
                     && old.key == slot.key
                     && now < old.expires
-                    && (self.tag, old.arguments) != (slot.tag, slot.arguments) =>
+                    && !old.answers(slot) =>
             {
+                if let Some(both) = old.joined_with(new).and_then(|both| both.write()) {
+                    self.replies = Replies::One(both);
+                    return;
+                }
                 let mut many = Box::new(empty());
-                many.insert(
-                    &Slot { tag: self.tag, arguments: old.arguments, ..*slot },
-                    old.body,
-                    old.expires,
-                );
+                for tag in [old.tag, old.twin] {
+                    many.insert(
+                        &Slot { tag, arguments: old.arguments, ..*slot },
+                        old.body,
+                        old.expires,
+                    );
+                }
                 many
             }
-            _ => match (Packed { expires, key: slot.key, arguments: slot.arguments, body }).write()
-            {
+            _ => match new.write() {
                 Some(packed) => {
-                    (self.replies, self.tag) = (Replies::One(packed), slot.tag);
+                    self.replies = Replies::One(packed);
                     return;
                 }
                 None => Box::new(empty()),
@@ -305,7 +311,7 @@ impl Entry {
     /// The db and the name of the key, while it has a reply.
     pub fn name(&self) -> Option<(u32, &[u8])> {
         match &self.replies {
-            Replies::One(bytes) => Some((self.tag.db(), Packed::read(bytes)?.key)),
+            Replies::One(bytes) => Packed::read(bytes).map(|packed| (packed.tag.db(), packed.key)),
             Replies::Many(many) => Some((many.by_hash.values().next()?.tag.db(), &many.key)),
         }
     }

@@ -32,7 +32,7 @@ impl KeyHash {
 
 /// The command, the protocol and the db of a read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Tag(u32);
+pub struct Tag(pub(super) u32);
 
 impl Tag {
     const DB_SHIFT: u32 = 11;

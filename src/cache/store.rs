@@ -2,17 +2,18 @@
 
 use std::{collections::VecDeque, hint::black_box, sync::Arc};
 
-use dashmap::{DashMap, Entry as Place};
+use dashmap::DashMap;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::{
-    Body, Budget, KeyHash, METRICS, Occupant, Partition, Slot, entry::Entry, slot::Prehashed,
+    Body, Budget, KeyHash, METRICS, Occupant, Partition, Slot,
+    entry::Entry,
+    place::{Place, SHARDS},
+    slot::Prehashed,
 };
 use crate::clock::Time;
 
-/// Enough that growing one shard of a full L1 takes well under a millisecond.
-const SHARDS: usize = 64;
 /// When everything is hot the hand gives up after this many entries and takes the next.
 const MAX_PASSED_OVER: usize = 128;
 /// The tables are measured again after this many new entries.
@@ -43,7 +44,7 @@ pub struct Sweep {
 /// Hits take only a shard's read lock. Every change also holds `clock`, which is taken first.
 /// No guard of the map leaves this file.
 pub(super) struct Store {
-    entries: DashMap<KeyHash, Entry, Prehashed>,
+    entries: DashMap<Entry, (), Prehashed>,
     clock: Mutex<Clock>,
     budget: Arc<Budget>,
 }
@@ -51,7 +52,7 @@ pub(super) struct Store {
 #[derive(Default)]
 struct Clock {
     /// Each entry once; the hand is at the front.
-    ring: VecDeque<KeyHash>,
+    ring: VecDeque<Place>,
     swept: usize,
     added: usize,
     table_bytes: usize,
@@ -85,8 +86,8 @@ impl Store {
         now: Time,
         read: impl FnOnce(Body<'_>, Time) -> T,
     ) -> Option<T> {
-        let entry = self.entries.get(&slot.hash)?;
-        entry.get(slot, now).map(|(body, expires)| read(body, expires))
+        let entry = self.entries.get(&Place::from(slot.hash))?;
+        entry.key().get(slot, now).map(|(body, expires)| read(body, expires))
     }
 
     pub fn peek<T>(
@@ -95,7 +96,8 @@ impl Store {
         now: Time,
         read: impl FnOnce(Body<'_>) -> T,
     ) -> Option<T> {
-        self.entries.get(&slot.hash)?.peek(slot, now).map(|(body, _)| read(body))
+        let entry = self.entries.get(&Place::from(slot.hash))?;
+        entry.key().peek(slot, now).map(|(body, _)| read(body))
     }
 
     /// Lends `read` the `wanted` replies in order, until one is missing or it says to stop.
@@ -112,14 +114,14 @@ impl Store {
         // Holding several cannot deadlock: a writer holds only one, and never bars readers by waiting.
         let mut shards = SmallVec::<[_; BATCH]>::new();
         shards.extend(wanted.iter().map(|(l1, slot)| {
-            let entries = &l1.store.entries;
-            entries.shards()[entries.determine_shard(slot.hash.0 as usize)].read()
+            let place = Place::from(slot.hash);
+            (place, l1.store.entries.shards()[place.shard()].read())
         }));
         let mut entries = [None; BATCH];
-        for ((entry, (_, slot)), shard) in entries.iter_mut().zip(wanted).zip(&shards) {
+        for (entry, (place, shard)) in entries.iter_mut().zip(&shards) {
             *entry = shard
-                .get(slot.hash.0, |(hash, _)| *hash == slot.hash)
-                .map(|(_, entry)| entry.get());
+                .get(place.table_hash(), |(entry, _)| entry.place == *place)
+                .map(|(entry, _)| entry);
         }
         black_box(
             entries[..wanted.len()].iter().flatten().fold(0, |sum, entry| sum ^ entry.touch()),
@@ -134,11 +136,11 @@ impl Store {
     }
 
     pub fn is_resting(&self, hash: KeyHash) -> bool {
-        self.entries.get_mut(&hash).is_some_and(|mut entry| entry.is_resting())
+        self.edit(hash.into(), Entry::is_resting).unwrap_or(false)
     }
 
     pub fn take_due(&self, hash: KeyHash, now: Time) -> bool {
-        self.entries.get_mut(&hash).is_some_and(|mut entry| entry.take_due(now))
+        self.edit(hash.into(), |entry| entry.take_due(now)).unwrap_or(false)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -147,26 +149,23 @@ impl Store {
 
     pub fn invalidate(&self, hash: KeyHash) {
         let mut clock = self.clock.lock();
-        if clock.held.keys > 0
-            && let Some(mut entry) = self.entries.get_mut(&hash)
-        {
-            self.change(&mut clock, &mut entry, Entry::invalidate);
+        if clock.held.keys > 0 {
+            self.change(&mut clock, hash.into(), Entry::invalidate);
         }
     }
 
     /// Changes the key's entry, making one if there is none.
     pub fn update(&self, hash: KeyHash, change: impl FnOnce(&mut Entry)) {
-        let mut clock = self.clock.lock();
-        let place = self.entries.entry(hash);
-        let is_new = matches!(place, Place::Vacant(_));
-        self.change(&mut clock, &mut place.or_default(), change);
-        if is_new {
-            clock.ring.push_back(hash);
+        let (mut clock, place) = (self.clock.lock(), Place::from(hash));
+        if !self.entries.contains_key(&place) {
+            self.entries.insert(Entry::new(place), ());
+            clock.ring.push_back(place);
             clock.added += 1;
             if clock.added % MEASURE_EVERY == 1 {
                 self.measure_tables(&mut clock);
             }
         }
+        self.change(&mut clock, place, change);
     }
 
     pub fn clear(&self) -> Garbage {
@@ -197,36 +196,45 @@ impl Store {
         let mut clock = self.clock.lock();
         let mut sweep = Sweep::default();
         for _ in 0..count {
-            let place = clock.ring.get(clock.swept).map(|&hash| self.entries.entry(hash));
-            let Some(Place::Occupied(mut place)) = place else {
+            let Some(&place) = clock.ring.get(clock.swept) else {
                 clock.swept = 0;
                 sweep.finished = true;
                 break;
             };
-            let used = self.change(&mut clock, place.get_mut(), |entry| entry.sweep(now));
-            if used {
-                sweep.hot_keys.extend(place.get().name().map(|(db, key)| (db, key.into())));
-            } else if place.get().is_empty() {
-                place.remove();
+            let stays = self.change(&mut clock, place, |entry| {
+                let used = entry.sweep(now);
+                let hot = entry.name().filter(|_| used);
+                sweep.hot_keys.extend(hot.map(|(db, key)| (db, key.into())));
+                used || !entry.is_empty()
+            });
+            if stays == Some(true) {
+                clock.swept += 1;
+            } else {
+                self.entries.remove(&place);
                 let swept = clock.swept;
                 clock.ring.swap_remove_back(swept);
-                continue;
             }
-            clock.swept += 1;
         }
         sweep
+    }
+
+    /// For what leaves the entry's replies as they are.
+    fn edit<T>(&self, place: Place, edit: impl FnOnce(&mut Entry) -> T) -> Option<T> {
+        let mut shard = self.entries.shards()[place.shard()].write();
+        let (entry, _) = shard.get_mut(place.table_hash(), |(entry, _)| entry.place == place)?;
+        Some(edit(entry))
     }
 
     fn change<T>(
         &self,
         clock: &mut Clock,
-        entry: &mut Entry,
+        place: Place,
         change: impl FnOnce(&mut Entry) -> T,
-    ) -> T {
-        let before = Held::by(entry);
-        let result = change(entry);
-        self.book(clock, before, Held::by(entry));
-        result
+    ) -> Option<T> {
+        let (before, result, after) =
+            self.edit(place, |entry| (Held::by(entry), change(entry), Held::by(entry)))?;
+        self.book(clock, before, after);
+        Some(result)
     }
 
     fn book(&self, clock: &mut Clock, before: Held, after: Held) {
@@ -242,8 +250,7 @@ impl Store {
     /// Charges the budget for the tables as they are allocated, empty places included.
     fn measure_tables(&self, clock: &mut Clock) {
         let places: usize = self.entries.shards().iter().map(|shard| shard.read().buckets()).sum();
-        let bytes = places * (size_of::<(KeyHash, Entry)>() + 1)
-            + clock.ring.capacity() * size_of::<KeyHash>();
+        let bytes = places * (size_of::<Entry>() + 1) + clock.ring.capacity() * size_of::<Place>();
         let before = std::mem::replace(&mut clock.table_bytes, bytes);
         self.book(clock, Held { bytes: before, keys: 0 }, Held { bytes, keys: 0 });
     }
@@ -259,19 +266,18 @@ impl Occupant for Store {
         let target = clock.held.bytes.saturating_sub(bytes);
         let mut passed_over = 0;
         while clock.held.bytes > target {
-            let Some(hash) = clock.ring.pop_front() else {
+            let Some(place) = clock.ring.pop_front() else {
                 self.entries.shrink_to_fit();
                 clock.ring.shrink_to_fit();
                 return self.measure_tables(&mut clock);
             };
             clock.swept = clock.swept.saturating_sub(1);
-            let Place::Occupied(mut place) = self.entries.entry(hash) else { continue };
-            if passed_over < MAX_PASSED_OVER && place.get_mut().spend_life() {
+            if passed_over < MAX_PASSED_OVER && self.edit(place, Entry::spend_life) == Some(true) {
                 passed_over += 1;
-                clock.ring.push_back(hash);
-            } else {
+                clock.ring.push_back(place);
+            } else if let Some((entry, ())) = self.entries.remove(&place) {
                 passed_over = 0;
-                let evicted = Held::by(&place.remove());
+                let evicted = Held::by(&entry);
                 METRICS.evictions.increment(evicted.keys as u64);
                 self.book(&mut clock, evicted, Held::default());
             }

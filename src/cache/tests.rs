@@ -78,6 +78,34 @@ fn one_invalidation_drops_every_reply_of_a_key() {
 }
 
 #[test]
+fn commands_with_the_same_reply_share_it_once_redis_has_answered_each() {
+    let bench = Bench::new(1 << 20);
+    let by = |command, db| Slot {
+        tag: Tag::new(command, Protocol::Resp2, db).unwrap(),
+        ..slot("k", "")
+    };
+    bench.load(&by(1, 0), &[7; 1_000]);
+    let alone = bench.budget.used();
+    assert_eq!(bench.get(&by(2, 0)), None);
+    bench.load(&by(2, 0), &[7; 1_000]);
+    assert_eq!(bench.budget.used(), alone);
+    assert_eq!((bench.get(&by(3, 0)), bench.get(&by(2, 1))), (None, None));
+    bench.load(&by(3, 0), b"other");
+    let lengths = [1, 2, 3].map(|command| bench.get(&by(command, 0)).unwrap().len());
+    assert_eq!(lengths, [1_000, 1_000, 5]);
+}
+
+#[test]
+fn overhead_stays_flat_as_the_tables_grow() {
+    let bench = Bench::new(1 << 30);
+    for count in 1..=40_000 {
+        bench.load(&slot(&format!("{count:08}"), ""), b"");
+        let overhead = bench.budget.used() / count - 8;
+        assert!(count < 10_000 || overhead < 90, "{overhead} bytes each at {count}");
+    }
+}
+
+#[test]
 fn keys_whose_hashes_collide_never_share_a_reply() {
     let bench = Bench::new(1 << 20);
     let first = slot("first", "");
