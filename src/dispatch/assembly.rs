@@ -33,6 +33,12 @@ impl Assembly {
         self.inserts.push((self.bytes.len(), None));
     }
 
+    pub fn append(&mut self, other: Self) {
+        let start = self.bytes.len();
+        self.inserts.extend(other.inserts.into_iter().map(|(place, piece)| (start + place, piece)));
+        self.bytes.extend_from_slice(&other.bytes);
+    }
+
     pub fn write(&self, output: &mut Output, mut fillers: impl Iterator<Item = Bytes>) {
         let mut written = 0;
         for (place, piece) in &self.inserts {

@@ -10,8 +10,8 @@ use super::{
 use crate::{
     cache::KeyHash,
     command::{Command, Kind, lookup},
-    resp::{Request, RequestLimits, RequestScanner},
-    upstream::{Link, Refusal, ReplyReceiver, Sender},
+    resp::{Request, RequestLimits, RequestScanner, Shape},
+    upstream::{Link, Refusal, Sender},
 };
 
 pub fn asks_for_our_info(kind: Kind, request: &Request<'_>) -> bool {
@@ -27,7 +27,12 @@ pub fn forward(
     pipeline: &mut Pipeline,
 ) -> Result<(), Refusal> {
     let mut sender = link.sender(db)?;
-    let reply = send(link, &mut sender, (command, kind), request);
+    prepare(link, (command, kind), request);
+    if matches!(kind, Kind::Read(_) | Kind::Query | Kind::Write) {
+        pipeline.forward(&mut sender, request.raw(), command.shape_of(request));
+        return Ok(());
+    }
+    let reply = sender.forward(request.raw());
     let position = sender.position();
     let finish = match kind {
         Kind::Script => {
@@ -73,19 +78,20 @@ pub fn forward_transaction(
     RequestScanner::for_each(block, RequestLimits::NONE, |request, _| {
         let command = lookup(request);
         let (kind, shape) = (command.kind_of(request), command.shape_of(request));
-        let reply = send(link, &mut sender, (command, kind), request);
+        prepare(link, (command, kind), request);
         has_script |= kind == Kind::Script;
         if kind.can_share_a_link() {
             shapes.push(shape);
         }
-        if kind == Kind::Exec && has_script {
+        if kind != Kind::Exec {
+            pipeline.forward(&mut sender, request.raw(), Shape::Plain);
+            return true;
+        }
+        let reply = sender.forward(request.raw());
+        if has_script {
             hold_for_invalidations(&mut sender, pipeline);
         }
-        let finish = if kind == Kind::Exec {
-            Finish::Exec(std::mem::take(&mut shapes))
-        } else {
-            Finish::Convert(shape)
-        };
+        let finish = Finish::Exec(std::mem::take(&mut shapes));
         pipeline.push(Step::Forward(reply, finish), sender.position());
         true
     });
@@ -93,15 +99,9 @@ pub fn forward_transaction(
 }
 
 #[inline]
-fn send(
-    link: &Link,
-    sender: &mut Sender<'_>,
-    command: (&Command, Kind),
-    request: &Request<'_>,
-) -> ReplyReceiver {
+fn prepare(link: &Link, command: (&Command, Kind), request: &Request<'_>) {
     void_written(link, command, request);
     METRICS.forwarded.increment(1);
-    sender.forward(request.raw())
 }
 
 /// Redis answers a link's own write before announcing it, so the written keys are voided as it is queued.

@@ -27,7 +27,7 @@ use crate::{
     insight,
     resp::{Frame, Output, Protocol, Shape, downgrade, downgrade_into, write},
     telemetry,
-    upstream::{LinkError, Node, ReplyReceiver, User},
+    upstream::{LinkError, Mark, Node, ReplyReceiver, RunReceiver, Sender, User},
 };
 
 /// The shared link cannot stop reading for one client, so the replies that a client has on their
@@ -36,6 +36,8 @@ const WINDOW_BYTES: usize = 2 * 1024 * 1024;
 const FIRST_WINDOW: usize = 32;
 const MAX_WINDOW: usize = 512;
 const PATIENT_WINDOW: usize = 16 * 1024;
+/// The most requests in one step. None of them is answered before the last.
+const MAX_RUN: usize = 32;
 const KEPT_STEPS: usize = 32;
 
 pub enum Step {
@@ -43,6 +45,8 @@ pub enum Step {
     /// Holds up what follows until the link has caught up.
     CatchUp(oneshot::Receiver<()>),
     Forward(ReplyReceiver, Finish),
+    /// So many commands in a row, with replies of one shape.
+    Run(RunReceiver, Shape, usize),
     Tentative(Box<Tentative>),
     /// A read of cache keys, whose reply leases may change or hold up.
     Leased(Box<Leased>),
@@ -83,11 +87,12 @@ pub struct Tentative {
     pub found: Assembly,
     pub missing: Option<Missing>,
     /// These keys must not have changed between `from` and `to`.
-    pub keys: SmallVec<[KeyHash; 2]>,
+    pub keys: SmallVec<[KeyHash; 8]>,
     pub from: Position,
     pub to: Position,
     pub expires: Time,
     pub hits: u64,
+    pub requests: usize,
 }
 
 pub struct Missing {
@@ -99,6 +104,10 @@ pub struct Missing {
 
 pub struct Pipeline {
     steps: VecDeque<Step>,
+    /// How many requests share a step with an earlier one.
+    riders: usize,
+    /// Where the last run ends on its link.
+    run_end: Mark,
     window: usize,
     /// How many steps are tentative, and the earliest request that may have to run again.
     tentative: usize,
@@ -114,6 +123,8 @@ pub struct Pipeline {
     pub caught_up_until: Offset,
     /// A request cannot start until every step has finished, so even patient ones stop waiting.
     pub is_in_the_way: bool,
+    /// No step has finished since the client last had all its replies.
+    pub is_new: bool,
     pub hits: u64,
 }
 
@@ -123,6 +134,9 @@ impl Default for Pipeline {
             Default::default();
         Self {
             steps,
+            riders: 0,
+            run_end: Mark::default(),
+            is_new: false,
             window: FIRST_WINDOW,
             patient: 0,
             blocked: false,
@@ -145,10 +159,10 @@ impl Pipeline {
 
     #[inline]
     pub fn len(&self) -> usize {
-        self.steps.len()
+        self.steps.len() + self.riders
     }
 
-    /// How many more steps it takes for now.
+    /// How many more requests it takes for now.
     #[inline]
     pub fn room(&self) -> usize {
         let window = match (self.blocked, self.patient) {
@@ -156,7 +170,7 @@ impl Pipeline {
             (false, _) => PATIENT_WINDOW,
             (true, _) => 0,
         };
-        window.saturating_sub(self.steps.len())
+        window.saturating_sub(self.len())
     }
 
     /// A tentative read behind a step that keeps waiting would hold up the fill behind it.
@@ -208,6 +222,50 @@ impl Pipeline {
         self.steps.push_back(step);
     }
 
+    /// Sends a command whose reply needs nothing but conversion.
+    #[inline]
+    pub fn forward(&mut self, sender: &mut Sender<'_>, request: &[u8], shape: Shape) {
+        match self.steps.back_mut() {
+            // A small window means large replies, which should not wait for each other.
+            Some(Step::Run(_, its_shape, count @ ..MAX_RUN))
+                if *its_shape == shape
+                    && self.window >= FIRST_WINDOW
+                    && sender.extend_run(self.run_end, request) =>
+            {
+                *count += 1;
+                self.riders += 1;
+            }
+            _ => self.steps.push_back(Step::Run(sender.start_run(request), shape, 1)),
+        }
+        self.run_end = sender.mark();
+        self.frontier = self.frontier.max(sender.position());
+    }
+
+    pub fn ends_with_a_run(&self) -> bool {
+        matches!(self.steps.back(), Some(Step::Run(..)))
+    }
+
+    /// Adds a whole hit. Hits in a row share a step, and stand or fall together.
+    pub fn push_hit(&mut self, hit: Tentative) {
+        let position = hit.to;
+        match self.steps.back_mut() {
+            Some(Step::Tentative(last)) if last.missing.is_none() && last.requests < MAX_RUN => {
+                last.absorb(hit);
+                self.riders += 1;
+                self.frontier = self.frontier.max(position);
+            }
+            _ => self.push(Step::Tentative(Box::new(hit)), position),
+        }
+    }
+
+    /// Whether the replies so far should wait for those of the requests that came with them, as
+    /// they would on Redis. A second write to the client costs as much as ten reads from Redis.
+    pub fn is_gathering(&self) -> bool {
+        use Step::*;
+        self.is_new
+            && matches!(self.steps.front(), Some(Forward(..) | Run(..) | Tentative(_) | CatchUp(_)))
+    }
+
     /// Gives a reply that is known already its place in the order.
     pub fn reply(&mut self, reply: Bytes, output: &mut Output) {
         if self.is_empty() {
@@ -230,6 +288,8 @@ impl Pipeline {
             }
             let written = turn.output.len();
             let Poll::Ready(stands) = step.poll(cx, turn) else { return };
+            let requests = step.requests();
+            (self.riders, self.is_new) = (self.riders + 1 - requests, false);
             let mut finished = self.steps.pop_front();
             if let Some(Step::Leased(leased)) = finished {
                 let Leased { read, reply, reading } = *leased;
@@ -254,8 +314,8 @@ impl Pipeline {
                 Some(Step::Waiting(_, Followers::StayBehind)) => self.blocked = false,
                 _ => {}
             }
-            let fitting = WINDOW_BYTES / (turn.output.len() - written).max(1);
-            self.window = (self.window + 3).min(fitting).clamp(2, MAX_WINDOW);
+            let fitting = WINDOW_BYTES * requests / (turn.output.len() - written).max(1);
+            self.window = (self.window + 3 * requests).min(fitting).clamp(2, MAX_WINDOW);
         }
         (self.frontier, self.is_in_the_way) = (0, false);
         self.steps.shrink_to(KEPT_STEPS);
@@ -264,6 +324,7 @@ impl Pipeline {
     /// The reads after a stale one run again too, or they could be older than it.
     fn run_again(&mut self, offset: Offset, input: &mut Input) {
         self.steps.clear();
+        self.riders = 0;
         (self.tentative, self.frontier, self.caught_up_until, self.patient, self.blocked) =
             Default::default();
         self.exact_until = input.offset();
@@ -282,13 +343,33 @@ pub struct Collecting<'a> {
     pub now: Time,
 }
 
+impl Collecting<'_> {
+    #[inline]
+    fn convert(&mut self, reply: Bytes, shape: Shape) {
+        self.admission.note_reply(&reply, self.now);
+        self.output.push_shared(&downgrade(reply, shape, self.client.profile.protocol));
+    }
+}
+
 impl Step {
+    fn requests(&self) -> usize {
+        match self {
+            Self::Run(.., count) => *count,
+            Self::Tentative(read) => read.requests,
+            _ => 1,
+        }
+    }
+
     /// Writes the reply and gives `true`, or gives `false` for a tentative read that is stale.
     fn poll(&mut self, cx: &mut Context<'_>, turn: &mut Collecting<'_>) -> Poll<bool> {
         match self {
             Self::Ready(reply) => turn.output.push_shared(reply),
             Self::CatchUp(caught_up) => drop(ready!(Pin::new(caught_up).poll(cx))),
             Self::Forward(reply, finish) => finish.write(ready!(poll_reply(reply, cx)), turn),
+            Self::Run(replies, shape, count) => match ready!(poll_reply(replies, cx)) {
+                Ok(replies) => replies.into_iter().for_each(|reply| turn.convert(reply, *shape)),
+                Err(error) => turn.output.push(&error.reply().repeat(*count)),
+            },
             Self::Tentative(read) => return read.poll(cx, turn),
             Self::Leased(leased) => {
                 std::mem::swap(turn.output, &mut leased.reply);
@@ -302,7 +383,10 @@ impl Step {
     }
 }
 
-fn poll_reply(reply: &mut ReplyReceiver, cx: &mut Context<'_>) -> Poll<Result<Bytes, LinkError>> {
+fn poll_reply<T>(
+    reply: &mut oneshot::Receiver<Result<T, LinkError>>,
+    cx: &mut Context<'_>,
+) -> Poll<Result<T, LinkError>> {
     Pin::new(reply)
         .poll(cx)
         .map(|reply| reply.unwrap_or_else(|_| Err(LinkError::Closed.in_flight())))
@@ -356,6 +440,15 @@ pub fn info_reply(redis_reply: &[u8], own_lines: &str, protocol: Protocol) -> By
 }
 
 impl Tentative {
+    fn absorb(&mut self, next: Self) {
+        self.found.append(next.found);
+        self.keys.extend_from_slice(&next.keys);
+        (self.from, self.to) = (self.from.min(next.from), self.to.max(next.to));
+        self.expires = self.expires.min(next.expires);
+        self.hits += next.hits;
+        self.requests += next.requests;
+    }
+
     fn poll(&mut self, cx: &mut Context<'_>, turn: &mut Collecting<'_>) -> Poll<bool> {
         let loaded = match self.missing.as_mut().map(|missing| &mut missing.source) {
             None => Loaded { reply: Bytes::new(), expires: Time::NEVER },

@@ -54,6 +54,13 @@ impl Reader<'_> {
         incoming: &Incoming<'_>,
         output: &mut Output,
     ) -> Result<(), Refusal> {
+        let mut keys = read.command.keys.of(&read.request);
+        self.holder.take_if(|holder| keys.all(|key| holder.leases().rule_for(key).is_none()));
+        // Between a forwarded command and a write, L1 could neither answer nor gain by loading.
+        if self.holder.is_none() && self.pipeline.ends_with_a_run() && self.must_be_exact(incoming)
+        {
+            return self.forward(read);
+        }
         if let Some(holder) = self.holder
             && read.command.probe(&read.request).is_none_or(|probe| probe == Probe::Existence)
         {
@@ -61,9 +68,7 @@ impl Reader<'_> {
         }
         if !self.link.is_trusted(self.now) {
             let places: Vec<_> = read.slots().map(|(place, _)| place).collect();
-            return self.miss(read, &places, |reader| {
-                Loader::forward(reader.link, read).map(|answer| reader.push_own(read, answer))
-            });
+            return self.miss(read, &places, |reader| reader.forward(read));
         }
         if self.must_catch_up(incoming) {
             let mut sender = self.link.sender_in_any_db().map_err(Refusal::Failed)?;
@@ -138,26 +143,23 @@ impl Reader<'_> {
         mut found: Tentative,
         missed: &[usize],
     ) -> Result<(), Refusal> {
-        let is_hit = missed.is_empty();
+        let (is_hit, itemised) = (missed.is_empty(), found.hits > 0);
         if self.must_be_exact(incoming) {
-            let answer = match is_hit {
-                true => Loader::forward(self.link, read)?,
-                false => self.services.loader.load(self.link, read, self.now)?,
-            };
-            self.push_own(read, answer);
+            return if is_hit { self.forward(read) } else { self.load(read) };
+        }
+        if is_hit && self.holder.is_none() {
+            self.pipeline.push_hit(found);
             return Ok(());
         }
         if !is_hit {
-            let itemised = found.hits > 0;
-            let answer = if itemised { self.fetch_only(read, missed)? } else { self.fetch(read)? };
-            let joined = matches!(answer.source, Source::Joined(_));
-            if !joined && !itemised {
-                self.push_own(read, answer);
-                return Ok(());
-            }
+            let answer = match itemised {
+                true => self.fetch_only(read, missed)?,
+                false if let Some(answer) = self.join(read) => answer,
+                false => return self.load(read),
+            };
             count_miss(&answer, missed.len());
             found.to = found.to.max(answer.last);
-            if joined && answer.last < found.to {
+            if matches!(answer.source, Source::Joined(_)) && answer.last < found.to {
                 found.keys.extend(read.slots().map(|(_, slot)| slot.hash));
                 found.from = found.from.min(answer.first);
             }
@@ -185,6 +187,7 @@ impl Reader<'_> {
             to: 0,
             expires: Time::NEVER,
             hits: 0,
+            requests: 1,
         };
         let mut missed = SmallVec::new();
         let mut slots: SmallVec<[_; 4]> = read.slots().collect();
@@ -232,11 +235,12 @@ impl Reader<'_> {
         incoming.offset < self.pipeline.exact_until || !self.pipeline.allows_tentative()
     }
 
+    fn join(&self, read: &Read<'_>) -> Option<Answer> {
+        self.services.loader.join(self.link, read, self.pipeline.frontier)
+    }
+
     fn fetch(&self, read: &Read<'_>) -> Result<Answer, Refusal> {
-        let loader = &self.services.loader;
-        loader
-            .join(self.link, read, self.pipeline.frontier)
-            .map_or_else(|| loader.load(self.link, read, self.now), Ok)
+        self.join(read).map_or_else(|| self.services.loader.load(self.link, read, self.now), Ok)
     }
 
     /// Fetches the same read for the keys at `places` alone.
@@ -247,11 +251,29 @@ impl Reader<'_> {
             .unwrap_or_else(|| self.fetch(read))
     }
 
+    /// Sends the read for this client, as a load if that is likely to pay.
+    fn load(&mut self, read: &Read<'_>) -> Result<(), Refusal> {
+        let Some(plan) = self.services.loader.plan(self.link, read, self.now) else {
+            return self.forward(read);
+        };
+        let answer = self.services.loader.carry_out(plan, self.link, read, self.now)?;
+        self.push_own(read, answer);
+        Ok(())
+    }
+
+    fn forward(&mut self, read: &Read<'_>) -> Result<(), Refusal> {
+        // A lease wraps the read's step, so that must be its own.
+        if self.holder.is_some() {
+            return Loader::forward(self.link, read).map(|answer| self.push_own(read, answer));
+        }
+        let mut sender = self.link.sender(read.tag.db())?;
+        self.pipeline.forward(&mut sender, read.request.raw(), read.shape());
+        METRICS.misses.increment(read.counts_as() as u64);
+        Ok(())
+    }
+
     fn push_own(&mut self, read: &Read<'_>, answer: Answer) {
-        count_miss(
-            &answer,
-            if read.reading == Reading::PerKey { read.request.count() - 1 } else { 1 },
-        );
+        count_miss(&answer, read.counts_as());
         if let Source::Own(reply) = answer.source {
             self.pipeline.push(Step::Forward(reply, Finish::Convert(read.shape())), answer.last);
         }

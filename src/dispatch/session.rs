@@ -60,6 +60,8 @@ pub(super) enum Outcome {
 pub enum Turn {
     /// Poll again when woken, or when more has arrived.
     Waiting,
+    /// Likewise, but keep the output: the rest of its batch is on its way.
+    Gathering,
     /// Poll again once the output has been written.
     OutputFull,
     /// Write the output and close the connection.
@@ -131,6 +133,7 @@ impl Session {
     /// Does all that can be done now. The clock is read and the hits are counted once a round.
     pub fn poll(&mut self, cx: &mut Context<'_>, input: &mut Input, output: &mut Output) -> Turn {
         let mut exhausted = false;
+        self.pipeline.is_new |= self.pipeline.is_empty() && output.is_empty();
         while !self.closing {
             let now = Time::now();
             self.collect(cx, input, output, now);
@@ -164,7 +167,12 @@ impl Session {
         if input.ended {
             self.wind_down(cx, exhausted);
         }
-        Turn::after(self.closing, output)
+        match Turn::after(self.closing, output) {
+            Turn::Waiting if self.pipeline.is_gathering() && self.conversation.is_none() => {
+                Turn::Gathering
+            }
+            turn => turn,
+        }
     }
 
     /// Requests that arrived before the client finished sending still run, as on Redis.

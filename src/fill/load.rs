@@ -57,6 +57,9 @@ struct Key {
     longest_lead: Option<Duration>,
 }
 
+/// What a load is to ask about each of its keys.
+pub struct Plan(SmallVec<[Key; 1]>);
+
 pub(super) struct Load {
     pub link: Arc<Link>,
     pub ticket: Arc<Ticket>,
@@ -83,11 +86,20 @@ impl Loader {
 
     /// Sends the read, as a load if that is likely to pay.
     pub fn load(&self, link: &Arc<Link>, read: &Read<'_>, now: Time) -> Result<Answer, Refusal> {
-        let keys = self.plan(link, read, now);
-        let (raw, db) = (read.request.raw(), read.tag.db());
-        if keys.iter().all(|key| key.interest == Interest::None) {
-            return Self::forward(link, read);
+        match self.plan(link, read, now) {
+            Some(plan) => self.carry_out(plan, link, read, now),
+            None => Self::forward(link, read),
         }
+    }
+
+    pub fn carry_out(
+        &self,
+        Plan(keys): Plan,
+        link: &Arc<Link>,
+        read: &Read<'_>,
+        now: Time,
+    ) -> Result<Answer, Refusal> {
+        let (raw, db) = (read.request.raw(), read.tag.db());
         let least = keys.iter().map(|key| key.interest).min().unwrap_or(Interest::None);
         let field_ttls = FieldTtls::needed_by(read, link);
         let probes: usize = keys.iter().map(|key| key.interest as usize).sum();
@@ -140,7 +152,8 @@ impl Loader {
         Ok(Answer { source, first: sender.position(), last: sender.position() })
     }
 
-    fn plan(&self, link: &Link, read: &Read<'_>, now: Time) -> SmallVec<[Key; 1]> {
+    /// Counts the miss. `None` if the read is best just forwarded.
+    pub fn plan(&self, link: &Link, read: &Read<'_>, now: Time) -> Option<Plan> {
         let plan_key = |(place, slot): (usize, Slot<'_>)| {
             let rule = self.rules.find(slot.key).map(|(_, rule)| rule);
             let allowed = rule.is_none_or(|rule| rule.l1);
@@ -162,7 +175,7 @@ impl Loader {
             let least = keys.iter().map(|key| key.interest).min().unwrap_or(Interest::None);
             keys.iter_mut().for_each(|key| key.interest = least);
         }
-        keys
+        keys.iter().any(|key| key.interest > Interest::None).then_some(Plan(keys))
     }
 }
 

@@ -62,6 +62,11 @@ impl<'a> Read<'a> {
         }
     }
 
+    /// How many hits or misses it makes.
+    pub fn counts_as(&self) -> usize {
+        if self.reading == Reading::PerKey { self.request.count() - 1 } else { 1 }
+    }
+
     pub fn shape(&self) -> Shape {
         self.command.shape_of(&self.request)
     }

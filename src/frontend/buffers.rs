@@ -9,20 +9,43 @@ use bytes::BytesMut;
 
 pub const READ_SIZE: usize = 16 * 1024;
 const MAX_SPARE_SIZE: usize = 512 * 1024;
-const MAX_SPARES: usize = 8;
+/// Of each kind, on each thread. Enough for every client of a busy round to hold one at once.
+const MAX_SPARE_BYTES: usize = 2 * 1024 * 1024;
 
 thread_local! {
-    static INPUTS: RefCell<Vec<BytesMut>> = const { RefCell::new(Vec::new()) };
-    static OUTPUTS: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
+    static INPUTS: RefCell<Spares<BytesMut>> = RefCell::default();
+    static OUTPUTS: RefCell<Spares<Vec<u8>>> = RefCell::default();
+}
+
+#[derive(Default)]
+struct Spares<T> {
+    /// With their sizes.
+    buffers: Vec<(T, usize)>,
+    bytes: usize,
+}
+
+impl<T: Default> Spares<T> {
+    fn take(&mut self) -> T {
+        let (buffer, size) = self.buffers.pop().unwrap_or_default();
+        self.bytes -= size;
+        buffer
+    }
+
+    fn keep(&mut self, size: usize, buffer: T) {
+        if (1..=MAX_SPARE_SIZE).contains(&size) && self.bytes + size <= MAX_SPARE_BYTES {
+            self.bytes += size;
+            self.buffers.push((buffer, size));
+        }
+    }
 }
 
 #[inline]
 pub fn borrow(input: &mut BytesMut, output: &mut Vec<u8>) {
     if input.capacity() == 0 {
-        *input = INPUTS.with_borrow_mut(Vec::pop).unwrap_or_default();
+        *input = INPUTS.with_borrow_mut(Spares::take);
     }
     if output.capacity() == 0 {
-        *output = OUTPUTS.with_borrow_mut(Vec::pop).unwrap_or_default();
+        *output = OUTPUTS.with_borrow_mut(Spares::take);
     }
 }
 
@@ -31,21 +54,11 @@ pub fn borrow(input: &mut BytesMut, output: &mut Vec<u8>) {
 pub fn give_back(input: &mut BytesMut, output: &mut Vec<u8>) {
     if input.is_empty() {
         let mut input = take(input);
-        // A buffer that was read from the front is larger than its capacity says.
-        if !input.try_reclaim(MAX_SPARE_SIZE) {
-            INPUTS.with_borrow_mut(|spares| keep(spares, input));
-        }
+        // A buffer that was read from the front is larger than its capacity says, until reclaimed.
+        let _ = input.try_reclaim(input.capacity() + 1);
+        INPUTS.with_borrow_mut(|spares| spares.keep(input.capacity(), input));
     }
     if output.is_empty() {
-        let output = take(output);
-        if output.capacity() <= MAX_SPARE_SIZE {
-            OUTPUTS.with_borrow_mut(|spares| keep(spares, output));
-        }
-    }
-}
-
-fn keep<T>(spares: &mut Vec<T>, buffer: T) {
-    if spares.len() < MAX_SPARES {
-        spares.push(buffer);
+        OUTPUTS.with_borrow_mut(|spares| spares.keep(output.capacity(), take(output)));
     }
 }

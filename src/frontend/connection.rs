@@ -130,7 +130,7 @@ impl Connection {
             } else {
                 self.handler.poll(cx, &mut self.input, &mut self.output)
             };
-            let flushed = self.send(cx);
+            let flushed = turn != Turn::Gathering && self.send(cx);
             self.closing = turn == Turn::Close;
             if self.closing && (flushed || self.has_lingered(cx)) {
                 return Poll::Ready(ControlFlow::Break(()));

@@ -104,12 +104,19 @@ impl<'a> Driver<'a> {
         // With L1 empty nobody need wait for this link, and two dead ones must not wait for each other.
         self.waiters.clear();
         self.link.queue.lock().waiters.clear();
+        let lost = error.clone().in_flight();
+        // The commands of a run that Redis did answer keep their replies.
+        if let Some(Pending::Run { count, .. }) = self.in_flight.front()
+            && !self.group.is_empty()
+        {
+            self.group.resize(*count, lost.reply());
+            self.answer_front();
+        }
         self.release_answers();
         for (barrier, answers) in std::mem::take(&mut self.held) {
             barrier.await;
             answers.into_iter().for_each(|(pending, replies)| pending.complete(Ok(replies)));
         }
-        let lost = error.clone().in_flight();
         self.in_flight.drain(..).for_each(|pending| pending.complete(Err(lost.clone())));
         error
     }
@@ -199,7 +206,12 @@ impl<'a> Driver<'a> {
                 }
                 return Ok(());
             }
-            Pending::Reply(_) | Pending::Group { .. } => {
+            Pending::Run { count, .. } if self.group.len() + 1 < *count => {
+                self.group.reserve_exact(count - self.group.len());
+                self.group.push(frame);
+                return Ok(());
+            }
+            Pending::Reply(_) | Pending::Run { .. } | Pending::Group { .. } => {
                 self.group.push(frame);
                 self.answer_front();
                 return Ok(());

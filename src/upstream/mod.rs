@@ -38,7 +38,7 @@ pub use link::Link;
 pub use node::Node;
 pub use pinned::PinnedLink;
 pub use profile::{Label, Profile};
-pub use queue::{Refusal, Replies, ReplyReceiver, Sender};
+pub use queue::{Mark, Refusal, Replies, ReplyReceiver, RunReceiver, Sender};
 pub use recovery::Companions;
 pub use slots::{KeySlot, NodeId, SLOTS, SlotMap, slot_of, tag_for_slot};
 pub use user::User;

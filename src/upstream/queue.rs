@@ -11,6 +11,7 @@ use super::LinkError;
 use crate::{cache::Position, clock::Time, resp::write};
 
 pub type ReplyReceiver = oneshot::Receiver<Result<Bytes, LinkError>>;
+pub type RunReceiver = oneshot::Receiver<Result<Replies, LinkError>>;
 pub type Replies = SmallVec<[Bytes; 4]>;
 type Continuation = Box<dyn FnOnce(Result<Replies, LinkError>) + Send>;
 
@@ -25,6 +26,11 @@ pub enum Refusal {
 
 pub(super) enum Pending {
     Reply(oneshot::Sender<Result<Bytes, LinkError>>),
+    /// One client's consecutive commands, which share a channel and a wake-up.
+    Run {
+        count: usize,
+        client: oneshot::Sender<Result<Replies, LinkError>>,
+    },
     /// `aside` is for [`Sender::send_aside`].
     Group {
         count: usize,
@@ -49,6 +55,7 @@ impl Pending {
             Self::Reply(client) => {
                 drop(client.send(replies.map(|mut replies| replies.swap_remove(0))))
             }
+            Self::Run { client, .. } => drop(client.send(replies)),
             Self::Group { then, .. } => then(replies),
             _ => {}
         }
@@ -90,11 +97,19 @@ impl Queue {
     }
 }
 
+/// The end of one link's queue at some moment.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Mark {
+    queue: usize,
+    end: Position,
+}
+
 /// The right to queue commands, which go out together and in order. Hold it briefly.
 pub struct Sender<'a>(pub(super) MutexGuard<'a, Queue>);
 
 impl Sender<'_> {
     /// The position of the reply to the last command queued.
+    #[inline]
     pub fn position(&self) -> Position {
         self.0.end
     }
@@ -105,6 +120,34 @@ impl Sender<'_> {
         self.0.bytes.extend_from_slice(request);
         self.0.expect(1, Pending::Reply(sender));
         receiver
+    }
+
+    #[inline]
+    pub fn mark(&self) -> Mark {
+        Mark { queue: std::ptr::from_ref::<Queue>(&self.0).addr(), end: self.0.end }
+    }
+
+    /// Like [`Self::forward`], but later commands may join it.
+    #[inline]
+    pub fn start_run(&mut self, request: &[u8]) -> RunReceiver {
+        let (client, receiver) = oneshot::channel();
+        self.0.bytes.extend_from_slice(request);
+        self.0.expect(1, Pending::Run { count: 1, client });
+        receiver
+    }
+
+    /// Adds to the run that ends at `mark`, unless it has gone out or something has followed it.
+    #[inline]
+    pub fn extend_run(&mut self, mark: Mark, request: &[u8]) -> bool {
+        let is_last = mark == self.mark();
+        let queue = &mut *self.0;
+        let (true, Some(Pending::Run { count, .. })) = (is_last, queue.pending.back_mut()) else {
+            return false;
+        };
+        *count += 1;
+        queue.end += 1;
+        queue.bytes.extend_from_slice(request);
+        true
     }
 
     /// Sends a command whose reply nobody needs.
