@@ -5,7 +5,6 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use harness::Client;
 
 use crate::audit;
 use crate::load::{self, Generator, Route, Stream, Tally, Until};
@@ -85,7 +84,7 @@ impl<'a> Contender<'a> {
             .iter()
             .take(self.rig.sidecars.len())
         {
-            let route = Route::to(address.clone());
+            let route = self.rig.route.straight_to(address);
             let depth = match &self.workload.warm {
                 Warm::Nothing | Warm::Cold => continue,
                 Warm::Sweep(sweep) => {
@@ -128,7 +127,7 @@ impl<'a> Contender<'a> {
 
         if let Some(redis) = &rig.redis {
             for sidecar in &rig.sidecars {
-                let mut peer = Client::connect(sidecar.addr());
+                let mut peer = sidecar.client();
                 audit::compare_searches(&self.workload.audit, &mut peer, &mut redis.client())?;
             }
         }

@@ -10,7 +10,7 @@ use crate::groups::{self, Group, Row};
 use crate::rig::Peer;
 
 /// Runs workloads against Redis, twemproxy, a floor server and Nearside, and prints Markdown.
-#[derive(Parser)]
+#[derive(Clone, Parser)]
 pub struct Options {
     /// Groups or rows to run, or `all` for every group [default: the groups marked in --list]
     #[arg(value_name = "NAME", value_delimiter = ',')]
@@ -77,6 +77,15 @@ impl Options {
             "none of those rows runs on those peers"
         );
         Ok(selection)
+    }
+
+    /// For what can happen only once to a set of servers: one run, as long as the rounds together.
+    pub fn in_one_run(&self) -> Self {
+        Self {
+            seconds: self.seconds * self.rounds,
+            rounds: 1,
+            ..self.clone()
+        }
     }
 
     pub fn peers_of(&self, row: &Row) -> Vec<Peer> {

@@ -59,17 +59,31 @@ pub enum Warm {
     Cold,
 }
 
+/// What stands behind Nearside. The other peers always have one plain Redis.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Upstream {
+    Plain,
+    /// Three primaries, all on the server's core.
+    Cluster,
+    Tls,
+}
+
 #[derive(Clone)]
 pub struct Layout {
+    pub upstream: Upstream,
     pub sidecars: usize,
     /// Beyond the defaults and `--admin`.
     pub sidecar_flags: &'static [&'static str],
+    /// The text of the sidecar's file of settings.
+    pub config: Option<String>,
     /// Turns on `notify-keyspace-events KA` behind Nearside; the other peers have no use for it.
     pub change_feed: bool,
     /// Commands that prepare each peer's Redis.
     pub redis_setup: Vec<String>,
     /// Whether clients connect by Unix socket.
     pub unix: bool,
+    /// Whether clients speak TLS.
+    pub tls: bool,
     /// A round trip to Redis longer than loopback's.
     pub round_trip: Option<Duration>,
 }
@@ -77,11 +91,14 @@ pub struct Layout {
 impl Default for Layout {
     fn default() -> Self {
         Self {
+            upstream: Upstream::Plain,
             sidecars: 1,
             sidecar_flags: &[],
+            config: None,
             change_feed: false,
             redis_setup: Vec::new(),
             unix: false,
+            tls: false,
             round_trip: None,
         }
     }

@@ -29,7 +29,7 @@ fn value(id: usize, size: usize) -> Vec<u8> {
 }
 
 /// Key ids that follow a Zipf law, with the hot keys scattered rather than loaded side by side.
-fn zipf(keys: usize) -> impl Iterator<Item = usize> {
+pub fn zipf(keys: usize) -> impl Iterator<Item = usize> {
     const SCATTERING_PRIME: usize = 15_485_863;
     let law = Zipf::new(keys as f64, 0.99).expect("a set has keys");
     (seeded(1).sample_iter(law)).map(move |rank: f64| rank as usize * SCATTERING_PRIME % keys)
@@ -124,17 +124,21 @@ impl Strings {
     pub fn mget(self, width: usize) -> Workload {
         let values = |ids: &[usize]| ids.iter().map(|&id| self.value(id)).collect::<Vec<_>>();
         let ids: Vec<_> = self.zipf().take(DRAWS / 2).collect();
-        let mut script = Script::default();
-        for ids in ids.chunks_exact(width) {
-            let keys: Vec<_> = ids.iter().map(|&id| key(id)).collect();
-            let mut command: Vec<&[u8]> = vec![b"MGET"];
-            command.extend(keys.iter().map(Vec::as_slice));
-            let reply = script.exactly(&array(&values(ids)));
-            script.push(&command, reply);
-        }
+        let reads = |ids: &[usize]| {
+            let mut script = Script::default();
+            for ids in ids.chunks(width) {
+                let keys: Vec<_> = ids.iter().map(|&id| key(id)).collect();
+                let mut command: Vec<&[u8]> = vec![b"MGET"];
+                command.extend(keys.iter().map(Vec::as_slice));
+                let reply = script.exactly(&array(&values(ids)));
+                script.push(&command, reply);
+            }
+            script
+        };
         Workload {
+            warm: Warm::Sweep(Stream::sweep(reads(&Vec::from_iter(0..self.keys)))),
             typical_reply: array(&values(&ids[..width])),
-            ..self.resident_under(Stream::new(script))
+            ..self.under(Stream::new(reads(&ids)))
         }
     }
 

@@ -62,7 +62,7 @@ impl Map {
     /// The arguments of GEOADD that put one place somewhere.
     fn placement(self, id: usize, random: &mut SmallRng) -> [String; 3] {
         let ([lon, lat], _) = self.point(CITY_SIGMA_KM, random);
-        [lon, lat, format!("place:{id:08}")]
+        [lon, lat, name(id)]
     }
 
     fn store(self) -> Stream {
@@ -78,14 +78,31 @@ impl Map {
     }
 }
 
+fn name(id: usize) -> String {
+    format!("place:{id:08}")
+}
+
 fn geoadd(script: &mut Script, places: &[String], expect: Expect) {
     let mut command: Vec<&[u8]> = vec![b"GEOADD", KEY.as_bytes()];
     command.extend(places.iter().map(String::as_bytes));
     script.push(&command, expect);
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    /// The nearest few within a radius of a point.
+    Nearest,
+    /// The nearest few within a square as wide as that circle.
+    InBox,
+    /// The nearest few within a radius of one of the places.
+    FromMember,
+    /// The names of all that are within a fifth of the radius, in Redis's own order.
+    Unsorted,
+}
+
 #[derive(Clone, Copy)]
 pub struct Searches {
+    pub form: Form,
     pub map: Map,
     pub radius_km: u32,
     pub nearest: u32,
@@ -96,6 +113,7 @@ pub struct Searches {
 impl Searches {
     /// The nearest 20 within 1 km, in one city where nothing moves.
     pub const USUAL: Self = Self {
+        form: Form::Nearest,
         map: Map::Cities(1),
         radius_km: 1,
         nearest: 20,
@@ -104,13 +122,31 @@ impl Searches {
 
     fn search(self, random: &mut SmallRng) -> (String, Expect) {
         let ([lon, lat], downtown) = self.map.point(SEARCH_SIGMA_KM, random);
-        let search = format!(
-            "GEOSEARCH {KEY} FROMLONLAT {lon} {lat} BYRADIUS {} km ASC COUNT {} WITHCOORD WITHDIST",
-            self.radius_km, self.nearest
-        );
-        let max = self.nearest;
+        let (km, max) = (self.radius_km, self.nearest);
+        let point = format!("FROMLONLAT {lon} {lat}");
+        let nearest = format!("ASC COUNT {max} WITHCOORD WITHDIST");
         let min = if downtown { max } else { 0 };
-        (search, Expect::Array { min, max })
+        let (search, min, max) = match self.form {
+            Form::Nearest => (format!("{point} BYRADIUS {km} km {nearest}"), min, max),
+            Form::InBox => (
+                format!("{point} BYBOX {0} {0} km {nearest}", 2 * km),
+                min,
+                max,
+            ),
+            Form::FromMember => {
+                let member = name(random.random_range(0..self.map.places()));
+                (
+                    format!("FROMMEMBER {member} BYRADIUS {km} km {nearest}"),
+                    1,
+                    max,
+                )
+            }
+            Form::Unsorted => (format!("{point} BYRADIUS {} m", 200 * km), 0, u32::MAX),
+        };
+        (
+            format!("GEOSEARCH {KEY} {search}"),
+            Expect::Array { min, max },
+        )
     }
 
     fn script(self, requests: usize) -> Script {

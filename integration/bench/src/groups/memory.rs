@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::{Group, Row};
+use super::{Group, Row, lru};
 use crate::compare::Contender;
 use crate::data::keys::{Strings, key};
 use crate::data::places::Searches;
@@ -18,8 +18,6 @@ use crate::rig::{Peer, Rig};
 const MIB: f64 = (1 << 20) as f64;
 /// The default `--l1-size`.
 const BUDGET_MIB: f64 = 256.0;
-/// Keys are read in runs this long, so that each is read again soon after its first time.
-const KEYS_AT_A_TIME: usize = 10_000;
 
 pub const GROUP: Group = Group {
     name: "memory",
@@ -28,6 +26,7 @@ pub const GROUP: Group = Group {
     rows: &[
         Row::measure("idle", "Idle, with and without clients", idle),
         Row::measure("entries", "Overhead of an entry", entries),
+        Row::measure("lru", "Hit ratio beside exact LRU", lru::compare),
         Row::measure("full", "A full L1 that evicts", full),
         Row::measure("members", "Bytes for a resident GEO member", members),
     ],
@@ -64,25 +63,26 @@ fn idle_cpu_percent(rig: &Rig) -> Result<f64> {
 }
 
 fn entries(options: &Options, machine: &Machine) -> Result<Vec<Figure>> {
-    let set = Strings::new(500_000, 100);
+    let sizes = [("100,000", 100_000), ("900,000", 900_000)];
+    (sizes.into_iter())
+        .map(|(name, keys)| {
+            let name = format!("Overhead of an entry, among {name}");
+            Ok(Figure::new(name, overhead(keys, options, machine)?, "bytes").under(100.0))
+        })
+        .collect()
+}
+
+/// Nothing unless L1 holds nearly all the keys.
+fn overhead(keys: usize, options: &Options, machine: &Machine) -> Result<Option<f64>> {
+    let set = Strings::new(keys, 100);
     let rig = start(set, options, machine)?;
     let pid = rig.sidecars[0].pid();
     let before = resident_bytes(pid)? as f64;
     read_all(set, &rig)?;
     let growth = resident_bytes(pid)? as f64 - before;
-    let [keys, bytes] = rig.counters(["l1_keys", "l1_bytes"]);
-
+    let [held] = rig.counters(["l1_keys"]);
     let payload = (key(0).len() + set.size) as f64;
-    let overhead = |bytes| Some(per(bytes, keys)? - payload);
-    Ok(vec![
-        Figure::new("Entries held, of 500,000 read", keys as f64, "keys"),
-        Figure::new("Overhead per entry, resident", overhead(growth), "bytes").under(100.0),
-        Figure::new(
-            "Overhead per entry, as L1 counts it",
-            overhead(bytes as f64),
-            "bytes",
-        ),
-    ])
+    Ok((held as usize > keys * 9 / 10).then(|| growth / held as f64 - payload))
 }
 
 fn full(options: &Options, machine: &Machine) -> Result<Vec<Figure>> {
@@ -128,11 +128,7 @@ fn start(set: Strings, options: &Options, machine: &Machine) -> Result<Rig> {
 }
 
 fn read_all(set: Strings, rig: &Rig) -> Result<()> {
-    for first in (0..set.keys).step_by(KEYS_AT_A_TIME) {
-        let ids = first..set.keys.min(first + KEYS_AT_A_TIME);
-        load::read_into_l1(&Stream::sweep(set.script(ids, 0.0)), &rig.route)?;
-    }
-    Ok(())
+    load::read_into_l1(&Stream::sweep(set.script(0..set.keys, 0.0)), &rig.route)
 }
 
 fn per(total: f64, count: u64) -> Option<f64> {

@@ -5,12 +5,16 @@ mod connections;
 mod events;
 mod geo;
 mod keys;
+mod latency;
+mod lru;
 mod memory;
 mod modes;
 mod network;
 mod overload;
+mod scale;
 mod stampede;
 mod uncached;
+mod upstreams;
 mod values;
 
 use anyhow::Result;
@@ -28,12 +32,15 @@ pub const ALL: &[Group] = &[
     overload::GROUP,
     events::GROUP,
     network::GROUP,
+    upstreams::GROUP,
     memory::GROUP,
     uncached::GROUP,
     connections::GROUP,
     values::GROUP,
     commands::GROUP,
     modes::GROUP,
+    scale::GROUP,
+    latency::GROUP,
 ];
 
 pub struct Group {

@@ -3,19 +3,23 @@
 use std::io::{self, ErrorKind, Read};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
+use rustls::ClientConfig;
 use socket2::{SockAddr, Socket, Type};
 
 use super::PATIENCE;
 use super::check::Owed;
 use super::script::{Expect, Script};
+use super::tls::Session;
 
 pub struct Connection<'a> {
     socket: Socket,
+    tls: Option<Session>,
     token: Token,
     unsent: &'a [u8],
     awaits_room: bool,
@@ -27,6 +31,7 @@ pub struct Connection<'a> {
 impl<'a> Connection<'a> {
     pub fn open(
         address: &SockAddr,
+        tls: Option<&Arc<ClientConfig>>,
         greeting: Option<&str>,
         registry: &Registry,
         token: Token,
@@ -38,7 +43,11 @@ impl<'a> Connection<'a> {
             socket.set_linger(Some(Duration::ZERO))?;
         }
         socket.connect(address).context("cannot connect")?;
+        let tls = tls
+            .map(|config| Session::open(config, &socket))
+            .transpose()?;
         if let Some(greeting) = greeting {
+            ensure!(tls.is_none(), "a greeting cannot be sent by TLS");
             greet(&socket, greeting)?;
         }
         socket.set_nonblocking(true)?;
@@ -49,6 +58,7 @@ impl<'a> Connection<'a> {
         )?;
         Ok(Self {
             socket,
+            tls,
             token,
             unsent: &[],
             awaits_room: false,
@@ -69,15 +79,12 @@ impl<'a> Connection<'a> {
     }
 
     pub fn flush(&mut self, registry: &Registry) -> io::Result<()> {
-        while !self.unsent.is_empty() {
-            match self.socket.send(self.unsent) {
-                Ok(sent) => self.unsent = &self.unsent[sent..],
-                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                Err(error) => return Err(error),
-            }
-        }
+        let is_blocked = match self.write() {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => true,
+            outcome => outcome.map(|()| false)?,
+        };
         // Asking for writability all the time would double the events on a Unix socket.
-        if self.awaits_room == self.unsent.is_empty() {
+        if self.awaits_room != is_blocked {
             self.awaits_room = !self.awaits_room;
             let interest = match self.awaits_room {
                 true => Interest::READABLE | Interest::WRITABLE,
@@ -89,16 +96,28 @@ impl<'a> Connection<'a> {
         Ok(())
     }
 
+    fn write(&mut self) -> io::Result<()> {
+        if let Some(tls) = &mut self.tls {
+            return tls.send(std::mem::take(&mut self.unsent), &self.socket);
+        }
+        while !self.unsent.is_empty() {
+            self.unsent = &self.unsent[self.socket.send(self.unsent)?..];
+        }
+        Ok(())
+    }
+
     /// Gives what has arrived, which may be nothing.
     pub fn receive<'b>(&mut self, buffer: &'b mut [u8]) -> Result<&'b [u8]> {
-        match self.socket.read(buffer) {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(&[]),
-            outcome => {
-                let length = outcome?;
-                ensure!(length > 0, "the server closed a connection");
-                Ok(&buffer[..length])
-            }
+        let mut length = match self.socket.read(buffer) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(&[]),
+            outcome => outcome?,
+        };
+        ensure!(length > 0, "the server closed a connection");
+        if let Some(tls) = &mut self.tls {
+            ensure!(length < buffer.len() / 2, "too large a batch for TLS");
+            length = tls.decrypt(buffer, length)?;
         }
+        Ok(&buffer[..length])
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use mio::event::Event;
 use mio::{Registry, Token};
+use socket2::SockAddr;
 
 use super::check::{Owed, excerpt};
 use super::connection::Connection;
@@ -25,6 +26,7 @@ pub struct Flow<'a> {
     greetings: &'a [String],
     reconnects: bool,
     route: &'a Route,
+    addresses: &'a [SockAddr],
 
     connections: Vec<Connection<'a>>,
     idle: Vec<usize>,
@@ -55,6 +57,10 @@ impl<'a> Flow<'a> {
             greetings: &stream.greetings,
             reconnects: stream.reconnects,
             route,
+            addresses: match stream.direct {
+                true => &route.redis,
+                false => &route.addresses,
+            },
             connections: Vec::new(),
             idle: (0..stream.connections).collect(),
             held: VecDeque::new(),
@@ -71,10 +77,11 @@ impl<'a> Flow<'a> {
     }
 
     fn open(&self, connection: usize, registry: &Registry) -> Result<Connection<'a>> {
-        let address = &self.route.addresses[connection % self.route.addresses.len()];
+        let address = &self.addresses[connection % self.addresses.len()];
         let greeting = self.greetings.get(connection % self.greetings.len().max(1));
         let token = Token(self.index << CONNECTION_BITS | connection);
-        Connection::open(address, greeting.map(String::as_str), registry, token)
+        let tls = self.route.tls.as_ref();
+        Connection::open(address, tls, greeting.map(String::as_str), registry, token)
     }
 
     /// The stream and the connection that a token stands for.

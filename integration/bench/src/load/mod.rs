@@ -4,6 +4,7 @@ mod check;
 mod connection;
 mod flow;
 mod script;
+mod tls;
 
 use std::sync::Arc;
 use std::thread;
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use hdrhistogram::Histogram;
 use mio::{Events, Poll};
+use rustls::ClientConfig;
 use socket2::SockAddr;
 
 use flow::Flow;
@@ -39,6 +41,8 @@ pub struct Stream {
     pub greetings: Vec<String>,
     /// Whether each batch opens a new connection, timed.
     pub reconnects: bool,
+    /// Whether it goes straight to Redis, past any proxy.
+    pub direct: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -63,6 +67,7 @@ impl Stream {
             pace: Pace::FlatOut,
             greetings: Vec::new(),
             reconnects: false,
+            direct: false,
         }
     }
 
@@ -88,6 +93,9 @@ impl Stream {
 pub struct Route {
     /// Connections take these in turn.
     pub addresses: Vec<SockAddr>,
+    /// Where direct streams go.
+    pub redis: Vec<SockAddr>,
+    pub tls: Option<Arc<ClientConfig>>,
     /// How long each batch is held before it is sent: a network that costs nobody any CPU.
     pub delay: Duration,
 }
@@ -96,7 +104,15 @@ impl Route {
     pub fn to(address: SockAddr) -> Self {
         Self {
             addresses: vec![address],
-            delay: Duration::ZERO,
+            ..Self::default()
+        }
+    }
+
+    /// Only to this one of its addresses, with no delay.
+    pub fn straight_to(&self, address: &SockAddr) -> Self {
+        Self {
+            tls: self.tls.clone(),
+            ..Self::to(address.clone())
         }
     }
 }
@@ -204,6 +220,18 @@ pub fn play(stream: &Stream, route: &Route) -> Result<()> {
 }
 
 /// A sidecar forwards a key's first read, loads it on the second and has it from the third.
+/// It remembers only so many first reads, so a long script is taken a part at a time.
 pub fn read_into_l1(reads: &Stream, route: &Route) -> Result<()> {
-    (0..3).try_for_each(|_| play(reads, route))
+    const PART: usize = 10_000;
+    for cursor in (0..reads.script.len()).step_by(PART) {
+        let until = Until::Sent(PART.min(reads.script.len() - cursor));
+        for _ in 0..3 {
+            let part = Stream {
+                cursor,
+                ..reads.clone()
+            };
+            Generator::connect(&mut [part], route)?.run(until)?;
+        }
+    }
+    Ok(())
 }

@@ -31,7 +31,7 @@ fn summary(rows: &[Comparison]) -> String {
     table(&header, rows.iter().map(line))
 }
 
-/// The ratios, the targets and whether they are met. A row without a target is set beside Redis.
+/// The ratios, the targets and whether they are met. A row without a target is set beside its first peer.
 fn verdict(row: &Comparison) -> [String; 3] {
     let against = |target, times: f64| match target {
         Target::Rate(_, peer) => format!("{}× {}", number(times), peer.name()),
@@ -39,7 +39,10 @@ fn verdict(row: &Comparison) -> [String; 3] {
     };
     let reached = |target| Some(against(target, row.standing(target)?.0));
     if row.targets.is_empty() {
-        let ratio = reached(Target::Rate(1.0, Peer::Redis));
+        let ratio = row
+            .results
+            .first()
+            .and_then(|(peer, _)| reached(Target::Rate(1.0, *peer)));
         return [ratio.unwrap_or_default(), String::new(), String::new()];
     }
     let each = |cell: &dyn Fn(Target) -> Option<String>| {
@@ -122,6 +125,10 @@ pub fn figure_table(figures: &[Figure]) -> String {
         if let Some(goal) = figure.goal {
             let (target, met) = match goal {
                 Goal::Under(limit) => (format!("under {limit}"), value.is_some_and(|v| v < limit)),
+                Goal::AtLeast(least) => (
+                    format!("at least {}", number(least)),
+                    value.is_some_and(|v| v >= least),
+                ),
                 Goal::Exactly(wanted) => (format!("exactly {wanted}"), value == Some(wanted)),
             };
             cells.extend([format!("{target} {unit}"), result(met)]);

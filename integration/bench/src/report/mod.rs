@@ -88,6 +88,7 @@ pub struct Figure {
 #[derive(Clone, Copy)]
 pub enum Goal {
     Under(f64),
+    AtLeast(f64),
     Exactly(f64),
 }
 

@@ -10,13 +10,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
-use harness::{Flavour, Redis, Sidecar};
+use harness::{Cluster, Flavour, Redis, RedisBuilder, Sidecar, Tls};
 use socket2::SockAddr;
 
 use crate::load::{self, Route};
 use crate::machine::{Machine, process_cpu};
 use crate::options::Options;
-use crate::workload::Workload;
+use crate::workload::{Layout, Upstream, Workload};
 use distance::Distance;
 use floor::Floor;
 use twemproxy::Twemproxy;
@@ -26,6 +26,8 @@ pub enum Peer {
     Redis,
     Twemproxy,
     Floor,
+    /// Nearside in front of one plain Redis, in rows that give it another upstream.
+    Plain,
     Nearside,
 }
 
@@ -35,6 +37,7 @@ impl Peer {
             Self::Redis => "Redis",
             Self::Twemproxy => "twemproxy",
             Self::Floor => "Floor",
+            Self::Plain => "Plain upstream",
             Self::Nearside => "Nearside",
         }
     }
@@ -47,7 +50,7 @@ impl Peer {
                 Some(format!("Redis {}", info.text("redis_version")))
             }
             Self::Twemproxy => Some(format!("twemproxy {}", twemproxy::version()?)),
-            Self::Floor => None,
+            Self::Floor | Self::Plain => None,
             Self::Nearside => {
                 let output = (Command::new(&options.sidecar).arg("--version").output())
                     .with_context(|| format!("cannot run {}", options.sidecar.display()))?;
@@ -66,6 +69,8 @@ pub struct Rig {
     floor: Option<Floor>,
     pub distance: Option<Distance>,
     pub redis: Option<Redis>,
+    cluster: Option<Cluster>,
+    tls: Option<Tls>,
 }
 
 impl Rig {
@@ -83,8 +88,13 @@ impl Rig {
             floor: None,
             distance: None,
             redis: None,
+            cluster: None,
+            tls: None,
         };
         let layout = &workload.layout;
+        rig.tls = (layout.tls || layout.upstream == Upstream::Tls).then(Tls::generate);
+        let clients_tls = rig.tls.clone().filter(|_| layout.tls);
+        rig.route.tls = clients_tls.as_ref().map(Tls::client_config);
         match peer {
             Peer::Floor => {
                 let floor =
@@ -93,7 +103,7 @@ impl Rig {
                 rig.floor = Some(floor);
             }
             Peer::Redis => {
-                let redis = start_redis(workload, machine)?;
+                let redis = start_redis(workload, clients_tls.as_ref(), machine)?;
                 rig.route.addresses.push(match layout.unix {
                     true => SockAddr::unix(redis.socket_path())?,
                     false => redis.addr().into(),
@@ -106,36 +116,79 @@ impl Rig {
                 rig.redis = Some(redis);
             }
             Peer::Twemproxy => {
-                let upstream = rig.put_behind(start_redis(workload, machine)?, workload);
+                let upstream = rig.put_behind(start_redis(workload, None, machine)?, workload);
                 let twemproxy = machine.on_server_core(|| Twemproxy::start(upstream))?;
                 rig.route.addresses.push(twemproxy.port.addr().into());
                 rig.twemproxy = Some(twemproxy);
             }
-            Peer::Nearside => {
-                let redis = start_redis(workload, machine)?;
-                if layout.change_feed {
-                    redis.client().ok("CONFIG SET notify-keyspace-events KA");
-                }
-                let upstream = rig.put_behind(redis, workload);
+            Peer::Plain | Peer::Nearside => {
+                let upstream = match peer {
+                    Peer::Plain => Upstream::Plain,
+                    _ => layout.upstream,
+                };
+                let url = rig.start_upstream(upstream, workload, machine)?;
                 for _ in 0..layout.sidecars {
-                    let builder = Sidecar::builder(&options.sidecar)
-                        .upstream(format!("redis://{upstream}"))
-                        .args(layout.sidecar_flags);
-                    let builder = if layout.unix {
-                        builder.unix_socket()
-                    } else {
-                        builder
-                    };
-                    let sidecar = machine.on_server_core(|| builder.start());
-                    rig.route.addresses.push(match layout.unix {
-                        true => SockAddr::unix(sidecar.socket_path())?,
-                        false => sidecar.addr().into(),
-                    });
-                    rig.sidecars.push(sidecar);
+                    rig.add_sidecar(&url, layout, options, machine)?;
+                }
+                if upstream == Upstream::Cluster {
+                    let data = workload.data.clone().over(50).at_depth(20);
+                    load::play(&data, &rig.route).context("cannot store the data")?;
                 }
             }
         }
+        rig.route.redis = rig.redis.iter().map(|redis| redis.addr().into()).collect();
         Ok(rig)
+    }
+
+    /// Gives its URL.
+    fn start_upstream(
+        &mut self,
+        upstream: Upstream,
+        workload: &Workload,
+        machine: &Machine,
+    ) -> Result<String> {
+        if upstream == Upstream::Cluster {
+            let cluster = machine.on_server_core(|| Cluster::start(Flavour::Redis8));
+            return Ok(self.cluster.insert(cluster).url());
+        }
+        let tls = self.tls.as_ref().filter(|_| upstream == Upstream::Tls);
+        let scheme = tls.map_or("redis", |_| "rediss");
+        let redis = start_redis(workload, tls, machine)?;
+        if workload.layout.change_feed {
+            redis.client().ok("CONFIG SET notify-keyspace-events KA");
+        }
+        Ok(format!("{scheme}://{}", self.put_behind(redis, workload)))
+    }
+
+    fn add_sidecar(
+        &mut self,
+        url: &str,
+        layout: &Layout,
+        options: &Options,
+        machine: &Machine,
+    ) -> Result<()> {
+        let mut builder = Sidecar::builder(&options.sidecar)
+            .upstream(url)
+            .args(layout.sidecar_flags);
+        if let Some(config) = &layout.config {
+            builder = builder.config(config);
+        }
+        if layout.unix {
+            builder = builder.unix_socket();
+        }
+        if let Some(tls) = self.tls.as_ref().filter(|_| layout.tls) {
+            builder = builder.listen_tls(tls);
+        }
+        if let Some(tls) = self.tls.as_ref().filter(|_| url.starts_with("rediss:")) {
+            builder = builder.upstream_tls(tls);
+        }
+        let sidecar = machine.on_server_core(|| builder.start());
+        self.route.addresses.push(match layout.unix {
+            true => SockAddr::unix(sidecar.socket_path())?,
+            false => sidecar.addr().into(),
+        });
+        self.sidecars.push(sidecar);
+        Ok(())
     }
 
     /// Keeps a proxy's Redis, and gives the address at which the proxy reaches it.
@@ -158,7 +211,12 @@ impl Rig {
     }
 
     pub fn redis_cpu(&self) -> Result<Duration> {
-        self.redis.iter().map(Redis::pid).map(process_cpu).sum()
+        let nodes = self.cluster.iter().flat_map(|cluster| &cluster.nodes);
+        nodes
+            .chain(&self.redis)
+            .map(Redis::pid)
+            .map(process_cpu)
+            .sum()
     }
 
     /// Fields of `INFO nearside`, each summed over the sidecars.
@@ -178,11 +236,14 @@ impl Rig {
     }
 }
 
-fn start_redis(workload: &Workload, machine: &Machine) -> Result<Redis> {
-    let redis = machine.on_server_core(|| Redis::builder(Flavour::Redis8).unix_socket().start());
+fn start_redis(workload: &Workload, tls: Option<&Tls>, machine: &Machine) -> Result<Redis> {
+    let builder = Redis::builder(Flavour::Redis8).unix_socket();
+    let builder = tls.into_iter().fold(builder, RedisBuilder::tls);
+    let redis = machine.on_server_core(|| builder.start());
     for command in &workload.layout.redis_setup {
         redis.client().ok(command);
     }
-    load::play(&workload.data, &Route::to(redis.addr().into())).context("cannot store the data")?;
+    let route = Route::to(SockAddr::unix(redis.socket_path())?);
+    load::play(&workload.data, &route).context("cannot store the data")?;
     Ok(redis)
 }
