@@ -53,9 +53,9 @@ impl Settings {
         let unknown = RefCell::new(ours.filter(|name| !is_service_link(name)).collect::<Vec<_>>());
         let strike_out = |asked: &str| {
             unknown.borrow_mut().retain(|name| name != asked);
-            None
+            (asked == "NEARSIDE_UPSTREAM").then(|| "redis://unused".into())
         };
-        // With nothing given, every variable is asked for.
+        // With only the required setting given, every variable is asked for.
         let overrides = Overrides { cli: &Cli::parse_from(["nearside"]), env: &strike_out };
         let _ = overrides.file().and_then(|file| Self::read(&file, overrides));
         unknown.into_inner()

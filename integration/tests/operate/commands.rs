@@ -74,6 +74,7 @@ fn a_misspelt_variable_is_pointed_out_without_its_value() {
         .env("NEARSIDE_UPSTRAEM", "redis://:hunter2@a")
         .env("NEARSIDE_UPSTREAM", "redis://b")
         .env("NEARSIDE_LIMITS_CLIENTS", "5")
+        .env("NEARSIDE_TLS_VERIFY_NAME", "true")
         .env("NEARSIDE_SERVICE_HOST", "set by Kubernetes");
     let output = run(check, 0);
     assert!(output.contains("variable=NEARSIDE_UPSTRAEM") && !output.contains("hunter2"));
