@@ -106,7 +106,7 @@ fn nodes(services: &Services, snapshot: &Snapshot, is_shown: bool) -> Value {
             "id": id,
             "address": is_shown.then(|| node.dialer().address().to_string()),
             "breaker": node.health().state().to_string(),
-            "used_bytes": used,
+            "used_bytes": used.filter(|_| node.health().is_closed()),
             "limit_bytes": limit,
             "levels": levels.remove(&id.to_string()).unwrap_or_default(),
         })

@@ -25,7 +25,7 @@ const TTL_SPREAD: f64 = 0.2;
 const MISSING_IN_CLUSTER: Duration = Duration::from_millis(900);
 /// The TTL of a key or field that does not exist.
 pub(super) const MISSING: i64 = -2;
-pub(super) const TRACK_NEXT: &[u8] = b"*3\r\n$6\r\nCLIENT\r\n$7\r\nCACHING\r\n$3\r\nYES\r\n";
+pub const TRACK_NEXT: &[u8] = b"*3\r\n$6\r\nCLIENT\r\n$7\r\nCACHING\r\n$3\r\nYES\r\n";
 
 /// Where a missed read's reply will come from, in RESP3.
 #[derive(Debug)]

@@ -6,6 +6,6 @@ mod load;
 mod read;
 mod tiles;
 
-pub use load::{Answer, Loader, Source};
+pub use load::{Answer, Loader, Source, TRACK_NEXT};
 pub use read::Read;
 pub use tiles::{Atlas, GeoSet, Tiler};

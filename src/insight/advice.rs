@@ -154,12 +154,12 @@ impl Advice {
         let pattern = if may_name_keys { &self.pattern } else { "PATTERN" };
         let (action, fix) = match &self.rule {
             // The file's rules come first, so the flag would change nothing.
-            Some(rule) => (format!("add this to the rule {rule}"), "cache = true".to_owned()),
-            None => ("make them cache keys".to_owned(), format!("--cache-keys '{pattern}'")),
+            Some(rule) => (format!("Add this to the rule {rule}"), "cache = true".to_owned()),
+            None => ("Make these cache keys".to_owned(), format!("--cache-keys '{pattern}'")),
         };
         let reason = format!(
-            "When one was missing about {herd:.0} requests each recomputed and stored it. \
-             If your app can always recompute these keys then {action}:"
+            "About {herd:.0} requests each recomputed and stored the same missing key. \
+             {action} if your app can always recompute them:"
         );
         vec![reason, fix]
     }

@@ -20,11 +20,11 @@ use crate::{
     cache::{Body, KeyHash},
     clock::{AtomicTime, Time},
     command::{Command, Geo, Kind, lookup},
-    fill::{Atlas, GeoSet, Read},
+    fill::{Atlas, GeoSet, Read, TRACK_NEXT},
     geo::{Form, Outcome, Query},
     resp::{Frame, Protocol, Request, RequestScanner, write},
     telemetry::Throttle,
-    upstream::Link,
+    upstream::{Link, Replies, Sender},
 };
 
 const PROMISED: Duration = Duration::from_secs(1);
@@ -97,8 +97,7 @@ impl Audit {
     async fn stays_wrong(&self, held: &Held) -> Option<bool> {
         let still_held = || (self.held()? == *held).then_some(());
         still_held()?;
-        let mut changes = self.watch()?;
-        self.link.caught_up().await;
+        let mut changes = self.watch().await?;
         if timeout(PROMISED, changes.first_mut()?.changed()).await.is_ok() {
             return None;
         }
@@ -110,32 +109,26 @@ impl Audit {
     }
 
     /// Channels that close when a key of the read changes, or when the link forgets what it knew.
-    fn watch(&self) -> Option<Vec<watch::Receiver<()>>> {
-        self.with_request(|request, command| {
+    /// `None` unless Redis agrees to track the keys: tiles that follow the feed do without that.
+    async fn watch(&self) -> Option<Vec<watch::Receiver<()>>> {
+        let (changes, replies) = self.with_request(|request, command| {
+            let (keys, mut commands) = (command.keys.of(request), Vec::new());
+            for key in keys.clone() {
+                commands.extend_from_slice(TRACK_NEXT);
+                write::command(&mut commands, &[b"PTTL", key]);
+            }
             let mut sender = self.link.sender(self.db).ok()?;
-            let watch = |key| {
-                self.link
-                    .l1
-                    .watch(KeyHash::of(key), || {
-                        sender.send(&[b"CLIENT", b"CACHING", b"YES"]);
-                        sender.send(&[b"PTTL", key]);
-                        sender.position()
-                    })
-                    .0
-            };
-            Some(command.keys.of(request).map(watch).collect())
-        })
+            let replies = ask(&mut sender, &commands, 2 * keys.clone().count());
+            let watch = |key| self.link.l1.watch(KeyHash::of(key), || sender.position()).0;
+            Some((keys.map(watch).collect(), replies))
+        })?;
+        replies.await.ok()?.iter().all(|reply| !Frame(reply).is_error()).then_some(changes)
     }
 
     /// `None` if Redis does not say.
     async fn differs(&self, held: &Held) -> Option<bool> {
-        let (answer, answered) = oneshot::channel();
-        self.link.sender(self.db).ok()?.send_aside(
-            1,
-            |out| out.extend_from_slice(&self.request),
-            move |replies| drop(answer.send(replies)),
-        );
-        let reply = answered.await.ok()?.ok()?.pop()?;
+        let replies = ask(&mut self.link.sender(self.db).ok()?, &self.request, 1);
+        let reply = replies.await.ok()?.pop()?;
         if Frame(&reply).is_error() {
             return Frame(&reply).is_error_starting("WRONGTYPE").then_some(true);
         }
@@ -193,6 +186,14 @@ impl Audit {
             use_it(&Read::new(*request, command, reading, self.protocol, self.db)?)
         })
     }
+}
+
+/// The replies reach no client, so no search need wait for them. The channel closes if the link fails.
+fn ask(sender: &mut Sender<'_>, commands: &[u8], count: usize) -> oneshot::Receiver<Replies> {
+    let (answer, answered) = oneshot::channel();
+    let encode = |out: &mut Vec<u8>| out.extend_from_slice(commands);
+    sender.send_aside(count, encode, |replies| drop(replies.map(|all| answer.send(all).is_ok())));
+    answered
 }
 
 pub(super) fn search_form(command: &Command) -> Option<Form> {

@@ -19,7 +19,7 @@ fn a_stampede_is_named_with_a_value_of_cache_keys_that_ends_it() {
         line.starts_with("kind=stampede,keys=product:{id}:page,"),
         "{line}"
     );
-    assert!(line.contains("about 12 requests"), "{line}");
+    assert!(line.contains("About 12 requests"), "{line}");
     assert_eq!(plain.metric("nearside_stampeding_patterns"), 1.0);
     assert_eq!(
         status(&plain)["advice"][0]["fix"],

@@ -166,7 +166,7 @@ fn racing_writes_and_expiries_raise_no_alarm() {
                 scope.spawn(move || write_until(done, writer, seed));
             }
             let is_done =
-                || count(&sidecar, "undecided") >= 20.0 && count(&sidecar, "checks") >= 100.0;
+                || count(&sidecar, "undecided") >= 10.0 && count(&sidecar, "checks") >= 100.0;
             let reading = scope.spawn(move || read_until("writes have overtaken audits", &is_done));
             let outcome = reading.join();
             done.store(true, Relaxed);

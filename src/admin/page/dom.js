@@ -27,6 +27,12 @@ export const label = (x, y, anchor, text) => svg("text", { x, y, "text-anchor": 
 export const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
 
 /**
+ * A hidden frame has no width, and nothing can be scaled to that.
+ * @param {HTMLElement} element
+ */
+export const widthOf = (element) => Math.max(100, element.clientWidth);
+
+/**
  * Changes only what differs, so that a selection, a tooltip or a click outlasts a refresh.
  * @param {Node} parent
  * @param {Child[]} children

@@ -1,12 +1,12 @@
 // Geohash cells on a grid of latitude and longitude. Cells too small to see are merged.
 
-import { byId, empty, html, label, show, svg } from "./dom.js";
+import { byId, empty, html, label, show, svg, widthOf } from "./dom.js";
 import { count, distance, roundUp } from "./format.js";
 
 /** @typedef {{ name: string, rate: number, west: number, east: number, south: number, north: number }} Cell */
 
 const ALPHABET = "0123456789bcdefghjkmnpqrstuvwxyz";
-const HEIGHT = 290;
+const HEIGHT = 312;
 const METRES_PER_DEGREE = 111_195;
 /** In pixels. */
 const SMALLEST_CELL = 3;
@@ -67,7 +67,7 @@ function frame(cells, width) {
  */
 function graticule(centre, reach, limit, sides) {
   const step = roundUp(reach / 2.5);
-  const [first, last] = [Math.ceil((centre - reach * 0.85) / step), Math.floor((centre + reach * 0.85) / step)];
+  const [first, last] = [Math.ceil((centre - reach * 0.85) / step), Math.floor((centre + reach * 0.78) / step)];
   const lines = Array.from({ length: last - first + 1 }, (_, index) => Number(((first + index) * step).toFixed(4)));
   return lines.filter((at) => Math.abs(at) <= limit).map((at) => [at, `${Math.abs(at)}°${at ? sides[Number(at < 0)] : ""}`]);
 }
@@ -132,5 +132,5 @@ export function followClicks(redraw) {
 export function showMap({ cells, names }) {
   const element = byId("cells");
   const reason = names === "shown" ? "No GEOSEARCH or GEORADIUS from a position lately." : "Hidden.";
-  show(element, cells.length ? draw(cells.map((cell) => decode(...cell)), element.clientWidth) : [empty(reason)]);
+  show(element, cells.length ? draw(cells.map((cell) => decode(...cell)), widthOf(element)) : [empty(reason)]);
 }

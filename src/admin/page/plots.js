@@ -1,6 +1,6 @@
 // The four plots over time. Each headline is the latest second, or the one under the pointer.
 
-import { byId, figure, html, label, show, svg } from "./dom.js";
+import { byId, figure, html, label, show, svg, widthOf } from "./dom.js";
 import { count, latency, percent, roundUp } from "./format.js";
 
 /**
@@ -82,8 +82,8 @@ const PLOTS = {
     format: latency,
     headline: (p) =>
       p.at_once
-        ? [latency(p.at_once[0]), `median here, ${latency(percentile("waited", 0)(p))} by Redis`]
-        : [latency(percentile("waited", 0)(p)), "median by Redis"],
+        ? [latency(p.at_once[0]), `here · Redis ${latency(percentile("waited", 0)(p))}`]
+        : [latency(percentile("waited", 0)(p)), "by Redis"],
     legend: (p) => [
       ["l1", `p99 here ${latency(percentile("at_once", 1)(p))}`],
       ["redis", `p99 by Redis ${latency(percentile("waited", 1)(p))}`],
@@ -181,7 +181,7 @@ export function showPlots(history, seconds) {
     const legend = plot.legend(chosen ?? latest).map(([tone, text]) => html("span", tone, text));
     show(element, [
       figure(...plot.headline(chosen ?? latest)),
-      draw(plot, { points, seconds, width: element.clientWidth, chosen }),
+      draw(plot, { points, seconds, width: widthOf(element), chosen }),
       html("p", "legend", ...legend),
     ]);
   }
