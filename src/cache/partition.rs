@@ -41,7 +41,8 @@ pub enum Interest {
 #[derive(Clone, Copy, Debug)]
 pub enum Fetched<'a> {
     /// With `early`, it expires ahead of its key, and [`Partition::take_due`] then says so.
-    Reply { body: &'a [u8], expires: Time, early: bool },
+    /// With a `deadline`, which is its key's own, it may be served from a reserve until then.
+    Reply { body: &'a [u8], expires: Time, early: bool, deadline: Option<Time> },
     /// A reply that cannot be kept, such as a huge one. The key is loaded less often.
     Unfit,
     /// Nothing was meant to be kept, or the link failed.
@@ -214,9 +215,12 @@ impl Partition {
         for (slot, fetched) in parts {
             match (ledger.tickets.redeem(slot.hash, ticket), fetched) {
                 (_, Fetched::Nothing) => {}
-                (true, Fetched::Reply { body, expires, early }) => {
+                (true, Fetched::Reply { body, expires, early, deadline }) => {
                     self.store.update(slot.hash, |entry| {
                         entry.put(&slot, body, expires, now, share);
+                        if let Some(deadline) = deadline {
+                            entry.note_deadline(&slot, deadline, expires, now, share);
+                        }
                         if early {
                             entry.expire_early();
                         }

@@ -33,7 +33,7 @@ impl Bench {
     fn finish(&self, ticket: &Ticket, slot: &Slot<'_>, body: &[u8]) {
         self.l1.advance_to(*ticket.positions.end());
         let loaded = Loaded { reply: Bytes::copy_from_slice(body), expires: LATER };
-        let part = (*slot, Fetched::Reply { body, expires: LATER, early: false });
+        let part = (*slot, Fetched::Reply { body, expires: LATER, early: false, deadline: None });
         self.l1.commit(ticket, [part].into_iter(), &loaded, NOW);
     }
 

@@ -1,5 +1,7 @@
 //! The commands that cache-aside code uses to find a value missing and to store it.
 
+use std::time::Duration;
+
 use super::Command;
 use crate::resp::{Protocol, Request, parse_integer, write};
 
@@ -68,6 +70,28 @@ impl Command {
         places.map(|place| (request.arg(place), request.arg(place + value_after))).collect()
     }
 
+    /// How long the key of a request that is a [`Store`] has to live, if the request says.
+    pub fn ttl_given(&self, request: &Request<'_>, unix_now: Duration) -> Option<Duration> {
+        let (unit, amount) = match self.name {
+            "setex" | "expire" => ("ex", 2),
+            "psetex" | "pexpire" => ("px", 2),
+            "expireat" => ("exat", 2),
+            "pexpireat" => ("pxat", 2),
+            "set" => (3..request.count()).find_map(|place| {
+                let unit = TTL_UNITS.into_iter().find(|unit| request.is_word(place, unit))?;
+                Some((unit, place + 1))
+            })?,
+            _ => return None,
+        };
+        let amount = parse_integer(request.arg(amount))?.try_into().ok()?;
+        let span = if unit.starts_with('e') {
+            Duration::from_secs(amount)
+        } else {
+            Duration::from_millis(amount)
+        };
+        Some(if unit.ends_with("at") { span.saturating_sub(unix_now) } else { span })
+    }
+
     /// Only forms that Redis is sure to accept count, since one that is not sent is answered here.
     pub fn store(&self, request: &Request<'_>) -> Option<Store> {
         let count = request.count();
@@ -90,6 +114,8 @@ impl Command {
     }
 }
 
+const TTL_UNITS: [&str; 4] = ["ex", "px", "exat", "pxat"];
+
 fn is_ttl(text: &[u8]) -> bool {
     parse_integer(text).is_some_and(|ttl| (1..1 << 50).contains(&ttl))
 }
@@ -101,10 +127,7 @@ fn set_options(request: &Request<'_>) -> Option<Store> {
         let is = |word: &str| option.eq_ignore_ascii_case(word.as_bytes());
         if is("nx") {
             if_absent = true;
-        } else if ["ex", "px", "exat", "pxat"].into_iter().any(is)
-            && !with_ttl
-            && is_ttl(options.next()?)
-        {
+        } else if TTL_UNITS.into_iter().any(is) && !with_ttl && is_ttl(options.next()?) {
             with_ttl = true;
         } else {
             return None;

@@ -9,9 +9,10 @@ use bytes::Bytes;
 
 use super::{
     client::{Change, Client},
-    session::{Outcome, Task},
+    session::{Outcome, Session, Task},
 };
 use crate::{
+    clock::Time,
     resp::{Frame, Protocol, Request, Shape, downgrade, write},
     upstream::{LinkError, Node, User},
 };
@@ -23,65 +24,89 @@ pub enum Stranger {
     IsClosedWith(Bytes),
 }
 
-pub fn admit(node: &Arc<Node>, stranger: Stranger) -> Task {
-    let node = Arc::clone(node);
-    Box::pin(async move {
-        let admitted = node.gate.admits_anonymous().await;
-        if matches!(admitted, Ok(false)) {
-            node.note_refusal(&None);
-        }
-        match (admitted, stranger) {
-            (Ok(true), _) => {
-                let user = node.user(None);
-                user.connected().await;
-                Outcome::Admitted(user)
+impl Session {
+    /// Whether it must be kept out while Redis needs no password.
+    pub(super) fn is_guarded(&self) -> bool {
+        self.client.arrival.is_remote && self.services.settings.protected_mode
+    }
+
+    /// Lets the client in with no password, if Redis does.
+    pub(super) fn admit(&self, stranger: Stranger) -> Task {
+        let (node, is_guarded, db) =
+            (Arc::clone(&self.node), self.is_guarded(), self.client.profile.db);
+        Box::pin(async move {
+            let admitted = node.gate.admits_anonymous().await;
+            if matches!(admitted, Ok(false)) {
+                node.note_refusal(&None);
             }
-            (Ok(false), Stranger::Asks(request)) => {
-                node.ask_as_stranger(&request).await.map_or_else(Outcome::Failed, Outcome::Reply)
+            match (admitted, stranger) {
+                (Ok(true), _) if is_guarded => keep_out(&node),
+                (Ok(true), _) => {
+                    let user = node.in_db(node.user(None), db);
+                    user.connected().await;
+                    Outcome::Admitted(user)
+                }
+                (Ok(false), Stranger::Asks(request)) => node
+                    .ask_as_stranger(&request)
+                    .await
+                    .map_or_else(Outcome::Failed, Outcome::Reply),
+                (Ok(false), Stranger::IsClosedWith(reply)) => Outcome::Close(reply),
+                (Err(error), Stranger::Asks(_)) => Outcome::Failed(error),
+                (Err(error), Stranger::IsClosedWith(_)) => Outcome::Close(error.reply()),
             }
-            (Ok(false), Stranger::IsClosedWith(reply)) => Outcome::Close(reply),
-            (Err(error), Stranger::Asks(_)) => Outcome::Failed(error),
-            (Err(error), Stranger::IsClosedWith(_)) => Outcome::Close(error.reply()),
-        }
-    })
+        })
+    }
+
+    /// AUTH or HELLO. If the client has a pinned link, an accepted request is then repeated there.
+    pub(super) fn log_in(&self, request: &Request<'_>, change: Box<Change>) -> Task {
+        let (node, request) = (Arc::clone(&self.node), Bytes::copy_from_slice(request.raw()));
+        let (user, protocol) = (self.client.user.clone(), self.client.profile.protocol);
+        let (repeats, is_guarded) = (self.conversation.is_some(), self.is_guarded());
+        Box::pin(async move {
+            let held = user.as_ref().and_then(|user| user.credentials());
+            let verdict = match change.credentials {
+                Some(_) => node.gate.ask_new(&request).await,
+                None => node.gate.ask_as(held, protocol, &request).await,
+            };
+            // A user with no password accepts any, so a login proves nothing by itself.
+            if is_guarded && user.is_none() && verdict.is_ok() {
+                match node.gate.admits_anonymous().await {
+                    Ok(false) => {}
+                    Ok(true) => return keep_out(&node),
+                    Err(error) => return Outcome::Failed(error),
+                }
+            }
+            let reply = match verdict {
+                Ok(reply) if !Frame(&reply).is_error() => reply,
+                Ok(refusal) => {
+                    if Frame(&refusal).is_error_starting("WRONGPASS") {
+                        node.note_refusal(&change.credentials);
+                    }
+                    return Outcome::Reply(refusal);
+                }
+                Err(error) => return Outcome::Failed(error),
+            };
+            if change.credentials.is_some() {
+                node.user(change.credentials.clone()).connected().await;
+            }
+            let protocol = change.protocol.unwrap_or(protocol);
+            match repeats {
+                true => Outcome::Vetted,
+                false if reply == write::OK => Outcome::Changed(change, reply),
+                false => Outcome::Changed(change, own_greeting(&reply, protocol)),
+            }
+        })
+    }
 }
 
-/// AUTH or HELLO. With `repeats`, an accepted request is then sent on the client's pinned link.
-pub fn log_in(
-    node: &Arc<Node>,
-    client: &Client,
-    request: &Request<'_>,
-    change: Box<Change>,
-    repeats: bool,
-) -> Task {
-    let (node, request) = (Arc::clone(node), Bytes::copy_from_slice(request.raw()));
-    let (user, protocol) = (client.user.clone(), client.profile.protocol);
-    Box::pin(async move {
-        let held = user.as_ref().and_then(|user| user.credentials());
-        let verdict = match change.credentials {
-            Some(_) => node.gate.ask_new(&request).await,
-            None => node.gate.ask_as(held, protocol, &request).await,
-        };
-        let reply = match verdict {
-            Ok(reply) if !Frame(&reply).is_error() => reply,
-            Ok(refusal) => {
-                if Frame(&refusal).is_error_starting("WRONGPASS") {
-                    node.note_refusal(&change.credentials);
-                }
-                return Outcome::Reply(refusal);
-            }
-            Err(error) => return Outcome::Failed(error),
-        };
-        if change.credentials.is_some() {
-            node.user(change.credentials.clone()).connected().await;
-        }
-        let protocol = change.protocol.unwrap_or(protocol);
-        match repeats {
-            true => Outcome::Vetted,
-            false if reply == write::OK => Outcome::Changed(change, reply),
-            false => Outcome::Changed(change, own_greeting(&reply, protocol)),
-        }
-    })
+/// DENIED is the code that Redis's own protected mode gives.
+fn keep_out(node: &Node) -> Outcome {
+    const CAUSE: &str = "Redis needs no password, so protected mode keeps other hosts out. \
+        Set a password in Redis or, if the network is trusted, pass --protected-mode off";
+    if node.gate.exposure_log.allows(Time::now()) {
+        tracing::warn!("a client was refused: {CAUSE}");
+    }
+    Outcome::Close(write::error(&format!("DENIED nearside: {CAUSE}")))
 }
 
 /// A reply to HELLO from another connection, made the client's. It gets an id that no connection

@@ -103,6 +103,12 @@ impl Client {
         }
         self.profile.protocol = change.protocol.unwrap_or(self.profile.protocol);
         self.profile.db = change.db.unwrap_or(self.profile.db);
+        self.follow_db(node);
         true
+    }
+
+    /// Moves to the links for its profile's db.
+    pub fn follow_db(&mut self, node: &Node) {
+        self.user = self.user.take().map(|user| node.in_db(user, self.profile.db));
     }
 }

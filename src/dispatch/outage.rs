@@ -23,7 +23,7 @@ use crate::{
         Read,
         leases::{Absent, AbsentReply, Unanswered},
     },
-    resp::{Output, RequestLimits, RequestScanner, write},
+    resp::{Output, Request, RequestLimits, RequestScanner, write},
     upstream::LinkError,
 };
 
@@ -92,12 +92,15 @@ impl Session {
         let credentials = change.as_ref().and_then(|change| change.credentials.clone());
         let user = match (&credentials, &self.client.user) {
             (None, Some(user)) => Some(user.clone()),
+            (None, None) if self.is_guarded() => None,
+            (Some(_), None) if self.is_guarded() && !node.gate.needs_password() => None,
             _ => node.known_user(&credentials),
         };
         let Some(user) = user else {
             let text = "Redis is unavailable, and had not accepted these credentials before";
             return (single, Err(write::refusal(text)));
         };
+        let user = node.in_db(user, self.client.profile.db);
         self.client.user = Some(user.clone());
         let profile = &self.client.profile;
         let absent = self.leasing.as_ref().map(|leasing| Absent {
@@ -117,6 +120,13 @@ impl Session {
             {
                 self.client.apply(*change, write::OK, node);
                 Some(Bytes::from_static(write::OK))
+            }
+            // Pools drop a connection that fails their health check, and its misses with it.
+            (Kind::Query, _)
+                if absent.is_some()
+                    && let Some(reply) = echo(request) =>
+            {
+                Some(reply)
             }
             // Some clients are not ready until INFO has answered.
             (Kind::Info, _) => Some(info_reply(&[], "", profile.protocol)),
@@ -149,5 +159,18 @@ impl Session {
             }
         };
         (single, reply.map(AbsentReply::Ready).ok_or_else(refusal))
+    }
+}
+
+/// The reply to PING or ECHO.
+fn echo(request: &Request<'_>) -> Option<Bytes> {
+    match (lookup(request).name, request.count()) {
+        ("ping", 1) => Some(Bytes::from_static(b"+PONG\r\n")),
+        ("ping" | "echo", 2) => {
+            let mut reply = Vec::new();
+            write::bulk(&mut reply, request.arg(1));
+            Some(reply.into())
+        }
+        _ => None,
     }
 }

@@ -66,7 +66,10 @@ impl Reader<'_> {
         {
             holder.leases().note_presence_asked(read, self.now);
         }
-        if !self.link.is_trusted(self.now) {
+        let combines_keys = read.reading == Reading::PerKey && read.request.count() > 2;
+        if !self.link.is_trusted(self.now)
+            || (combines_keys && !self.link.may_combine_keys(self.now))
+        {
             let places: Vec<_> = read.slots().map(|(place, _)| place).collect();
             return self.miss(read, &places, |reader| reader.forward(read));
         }

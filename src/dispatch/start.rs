@@ -45,7 +45,7 @@ impl Session {
         }
         let reply = error.reply();
         if error.is_for_want_of_auth() {
-            return Start::Task(access::admit(&self.node, Stranger::IsClosedWith(reply)));
+            return Start::Task(self.admit(Stranger::IsClosedWith(reply)));
         }
         METRICS.protocol_errors.increment(self.is_quiet().into());
         Start::Close(reply)
@@ -217,12 +217,13 @@ impl Session {
         match (route, change, &self.client.user) {
             (Route::Quit, ..) => Start::Close(Bytes::from_static(write::OK)),
             (Route::HangUp, ..) => Start::Close(Bytes::new()),
-            (Route::Reset, Some(change), _) if request.count() == 1 => {
+            (Route::Reset, Some(change), _)
+                if request.count() == 1 && self.node.gate.has_reset() =>
+            {
                 answer(&mut self.client, change, write::RESET)
             }
             (Route::Gate, change, _) if Gate::can_ask(request) => {
-                let (change, repeats) = (change.unwrap_or_default(), self.conversation.is_some());
-                Start::Task(access::log_in(&self.node, &self.client, request, change, repeats))
+                Start::Task(self.log_in(request, change.unwrap_or_default()))
             }
             (Route::Gate, ..) => {
                 output.push(&write::refusal(
@@ -277,10 +278,9 @@ impl Session {
                 Start::Took(request.wire_len())
             }
             (.., Some(user)) => Start::Task(pinning::pin(user, &self.client.profile)),
-            (.., None) => Start::Task(access::admit(
-                &self.node,
-                Stranger::Asks(Bytes::copy_from_slice(request.raw())),
-            )),
+            (.., None) => {
+                Start::Task(self.admit(Stranger::Asks(Bytes::copy_from_slice(request.raw()))))
+            }
         }
     }
 }

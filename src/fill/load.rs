@@ -55,6 +55,7 @@ struct Key {
     l1_ttl: Duration,
     /// For a cache key: how long before it expires it may be refreshed.
     longest_lead: Option<Duration>,
+    is_served_in_outages: bool,
 }
 
 /// What a load is to ask about each of its keys.
@@ -168,6 +169,9 @@ impl Loader {
                 },
                 l1_ttl: rule.and_then(|rule| rule.l1_ttl).unwrap_or(self.l1_ttl),
                 longest_lead: rule.and_then(Rule::longest_lead),
+                is_served_in_outages: rule
+                    .and_then(|rule| rule.cache.as_ref()?.stale_if_error)
+                    .is_some(),
             }
         };
         let mut keys: SmallVec<[Key; 1]> = read.slots().map(plan_key).collect();
@@ -222,8 +226,9 @@ impl Load {
     }
 
     pub(super) fn is_granted(&self, probe: Frame<'_>, reply: &[u8]) -> bool {
-        let refused = probe.is_error_starting("NOPERM") && !Frame(reply).is_error();
-        if refused && self.link.rights_log.allows_once() {
+        let refused = !Frame(reply).is_error()
+            && (probe.is_error_starting("NOPERM") || probe.is_error_starting("ERR unknown"));
+        if refused && self.link.is_first_to_lack("PTTL") {
             tracing::warn!(
                 user = %self.link.user_name(),
                 "reads are forwarded, since tracking a key needs CLIENT CACHING and PTTL, and HPTTL for a hash"
@@ -258,10 +263,16 @@ impl Load {
             let body = if self.per_key || index == 0 { body } else { Bytes::new() };
             let l1_expiry = self.sent + key.l1_ttl.mul_f64(1.0 - fastrand::f64() * TTL_SPREAD);
             let lead = key.longest_lead.unwrap_or_default().min(expires.since(self.sent) / 3);
+            let deadline = key.is_served_in_outages.then_some(expires);
             let expires = Time(expires.0 - lead.as_millis() as u64);
             let early = !lead.is_zero() && expires <= l1_expiry;
             (is_value && fits && key.interest == Interest::Keep).then(|| {
-                (downgrade(body, self.shape, self.protocol), expires.min(l1_expiry), early)
+                (
+                    downgrade(body, self.shape, self.protocol),
+                    expires.min(l1_expiry),
+                    early,
+                    deadline,
+                )
             })
         };
         let bodies: SmallVec<[_; 1]> =
@@ -269,8 +280,8 @@ impl Load {
         // Notes without their reply could vouch for an older one.
         let spoiled = !self.per_key && bodies.iter().any(Option::is_none);
         let fetched = self.keys.iter().zip(&bodies).map(|(key, body)| match body {
-            &Some((ref body, expires, early)) if !spoiled => {
-                Fetched::Reply { body, expires, early }
+            &Some((ref body, expires, early, deadline)) if !spoiled => {
+                Fetched::Reply { body, expires, early, deadline }
             }
             // An error says nothing about the key's other reads.
             _ if key.interest == Interest::Keep && is_value => Fetched::Unfit,

@@ -10,7 +10,7 @@ use std::{
 
 use parking_lot::RwLock;
 
-use super::{Peers, SlotMap};
+use super::{Peers, SlotMap, rights::Lacks};
 use crate::{
     cache::Budget,
     config::{Limits, Settings},
@@ -20,6 +20,7 @@ pub struct Commons {
     pub peers: Peers,
     pub slots: SlotMap,
     pub budget: Arc<Budget>,
+    pub(super) lacks: Lacks,
     pub(super) tracked_keys: usize,
     pub(super) pinned_links: AtomicUsize,
     limits: RwLock<Limits>,
@@ -34,6 +35,7 @@ impl Commons {
             peers: Peers::default(),
             slots: SlotMap::default(),
             budget: Budget::new(settings.l1.size),
+            lacks: Lacks::default(),
             tracked_keys: settings.l1.tracked_keys,
             pinned_links: 0.into(),
             limits: RwLock::default(),

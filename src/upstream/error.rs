@@ -19,6 +19,9 @@ pub enum LinkError {
     /// Redis's own error, in answer to a command that sets the link up.
     #[error("Redis answered: {}", Frame(.0).lossy_text())]
     Refused(Bytes),
+    /// Likewise, in answer to the SELECT of the link's db.
+    #[error("Redis answered SELECT: {}", Frame(.0).lossy_text())]
+    NoDb(Bytes),
     #[error("more than {0} requests are waiting for Redis (limits.queued_requests)")]
     Congested(usize),
     #[error("all {0} pinned links are in use (limits.pinned_links)")]
@@ -35,11 +38,11 @@ impl LinkError {
         Self::InFlight(Arc::new(self))
     }
 
-    /// Whether Redis no longer accepts the link's credentials, or its lack of them.
+    /// Whether Redis no longer accepts the link's credentials, its lack of them, or its db.
     pub fn is_denial(&self) -> bool {
         let denies =
             |code| matches!(self, Self::Refused(reply) if Frame(reply).is_error_starting(code));
-        denies("WRONGPASS") || denies("NOAUTH")
+        denies("WRONGPASS") || denies("NOAUTH") || matches!(self, Self::NoDb(_))
     }
 
     /// Whether this alone is reason to open the breaker.
@@ -51,7 +54,7 @@ impl LinkError {
     /// What the client is told.
     pub fn reply(&self) -> Bytes {
         match self {
-            Self::Refused(reply) => reply.clone(),
+            Self::Refused(reply) | Self::NoDb(reply) => reply.clone(),
             Self::InFlight(_) | Self::Congested(_) | Self::NoPinnedLink(_) => write::refusal(self),
             _ => write::refusal(format_args!(
                 "cannot reach Redis, so the command was not sent: {self}"

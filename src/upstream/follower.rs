@@ -86,7 +86,7 @@ pub struct FeedLink(OwnedLink);
 impl FeedLink {
     pub fn open(shared: &Arc<Link>, budget: Arc<Budget>) -> Self {
         let (credentials, l1) = (shared.credentials.clone(), Partition::new(budget, 0));
-        let feed = OwnedLink::open(&shared.endpoint, Purpose::Feed, credentials, l1);
+        let feed = OwnedLink::open(&shared.endpoint, Purpose::Feed, credentials, 0, l1);
         let _ = feed.link.followers.shared.set(Arc::downgrade(shared));
         Self(feed)
     }

@@ -1,7 +1,8 @@
 //! Asks Redis whether it would let a new connection in, without opening one.
 //!
 //! A live link keeps its rights after a password is set or changed, so it proves nothing about a
-//! new client. RESET makes this link new again before each question.
+//! new client. RESET makes this link new again before each question. Where RESET is renamed away,
+//! each question gets a connection of its own.
 //!
 //! From 7.2 on, Redis sends nothing at all for a wrong password if the connection has other replies
 //! waiting. Counting replies would then take the next one for a yes, so a second RESET marks the end.
@@ -18,10 +19,11 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::{LinkError, Replies, endpoint::hello, link::OwnedLink};
+use super::{LinkError, Wire, endpoint::hello, link::OwnedLink};
 use crate::{
     config::Credentials,
     resp::{Frame, Protocol, Request, write},
+    telemetry::Throttle,
 };
 
 /// Beyond these, Redis closes a connection that has not authenticated.
@@ -29,7 +31,7 @@ const MAX_ARGUMENTS: usize = 10;
 const MAX_BYTES: usize = 16 * 1024;
 const WRONG_PASSWORD: &[u8] = b"-WRONGPASS invalid username-password pair or user is disabled.\r\n";
 
-type Answer = Arc<OnceCell<Result<Replies, LinkError>>>;
+type Answer = Arc<OnceCell<Result<Bytes, LinkError>>>;
 
 pub struct Gate {
     link: OwnedLink,
@@ -39,11 +41,38 @@ pub struct Gate {
     /// Clients whose identical questions have yet to be sent share the answer.
     unsent: Mutex<HashMap<Vec<u8>, Answer>>,
     answered: AtomicBool,
+    lacks_reset: AtomicBool,
+    needs_password: AtomicBool,
+    /// For the warning that protected mode has kept a client out.
+    pub exposure_log: Throttle,
 }
 
 impl Gate {
     pub(super) fn new(link: OwnedLink) -> Self {
-        Self { link, turn: Default::default(), unsent: Mutex::default(), answered: false.into() }
+        let (turn, unsent, answered, lacks_reset, needs_password, exposure_log) =
+            Default::default();
+        Self { link, turn, unsent, answered, lacks_reset, needs_password, exposure_log }
+    }
+
+    /// Readies the gate's connection, and gives a command that its heartbeat may send.
+    pub(super) async fn greet(wire: &mut Wire) -> Result<&'static [u8], LinkError> {
+        wire.queue(&[b"RESET"]);
+        match wire.success().await {
+            // The gate is not let in, and would only collect errors with HELLO.
+            Ok(_) => Ok(b"RESET"),
+            Err(LinkError::Refused(reply)) if shows_no_reset(&reply) => Ok(b"HELLO"),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Whether Redis has RESET, as far as is known.
+    pub fn has_reset(&self) -> bool {
+        !self.lacks_reset.load(Relaxed)
+    }
+
+    /// Whether Redis turned a client with no password away, when it was last asked.
+    pub fn needs_password(&self) -> bool {
+        self.needs_password.load(Relaxed)
     }
 
     /// Whether Redis has ever answered a question.
@@ -74,11 +103,13 @@ impl Gate {
     /// Whether a client that gives no password gets in now.
     pub async fn admits_anonymous(&self) -> Result<bool, LinkError> {
         let reply = self.ask(None, &write::encoded(&[b"HELLO"])).await?;
-        match Frame(&reply) {
-            frame if frame.is_error_starting("NOAUTH") => Ok(false),
-            frame if frame.is_error() => Err(LinkError::Refused(reply)),
-            _ => Ok(true),
-        }
+        let admits = match Frame(&reply) {
+            frame if frame.is_error_starting("NOAUTH") => false,
+            frame if frame.is_error() => return Err(LinkError::Refused(reply)),
+            _ => true,
+        };
+        self.needs_password.store(!admits, Relaxed);
+        Ok(admits)
     }
 
     async fn ask(&self, greeting: Option<&[&[u8]]>, request: &[u8]) -> Result<Bytes, LinkError> {
@@ -93,13 +124,62 @@ impl Gate {
         let asking = async || {
             let _turn = self.turn.lock().await;
             self.unsent.lock().remove(&commands);
-            self.link.link.ask(&commands, 3 + usize::from(greeting.is_some())).await
+            if !self.has_answered() {
+                self.ask_between_resets(&write::encoded(&[b"RESET"]), 1).await?;
+            }
+            match self.ask_between_resets(&commands, 3 + usize::from(greeting.is_some())).await? {
+                Some(reply) => Ok(reply),
+                None => self.ask_apart(greeting, request).await,
+            }
         };
-        let replies = answer.get_or_init(asking).await.clone()?;
+        let reply = answer.get_or_init(asking).await.clone()?;
         self.answered.store(true, Relaxed);
-        Ok(match &replies[..] {
-            [_, .., reply, _] => reply.clone(),
-            _ => Bytes::from_static(WRONG_PASSWORD),
+        Ok(reply)
+    }
+
+    /// The reply ahead of the last, or `None` if Redis has no RESET.
+    async fn ask_between_resets(
+        &self,
+        commands: &[u8],
+        count: usize,
+    ) -> Result<Option<Bytes>, LinkError> {
+        if !self.has_reset() {
+            return Ok(None);
+        }
+        let link = &self.link.link;
+        Ok(match &link.ask(commands, count).await?[..] {
+            [first, ..] if shows_no_reset(first) => {
+                self.lacks_reset.store(true, Relaxed);
+                if link.is_first_to_lack("RESET") {
+                    tracing::warn!("each login takes a new connection, since Redis has no RESET");
+                }
+                None
+            }
+            [_, .., reply, _] => Some(reply.clone()),
+            _ => Some(Bytes::from_static(WRONG_PASSWORD)),
         })
     }
+
+    async fn ask_apart(
+        &self,
+        greeting: Option<&[&[u8]]>,
+        request: &[u8],
+    ) -> Result<Bytes, LinkError> {
+        let endpoint = &self.link.link.endpoint;
+        let asking = async {
+            let mut wire = endpoint.connect().await?;
+            if let Some(greeting) = greeting {
+                wire.queue(greeting);
+                wire.reply().await?;
+            }
+            wire.output.push(request);
+            wire.reply().await
+        };
+        endpoint.in_time(asking).await
+    }
+}
+
+/// RESET needs no login, but Valkey tells a stranger nothing of which commands it has.
+fn shows_no_reset(reply: &[u8]) -> bool {
+    ["ERR unknown command", "NOAUTH"].iter().any(|start| Frame(reply).is_error_starting(start))
 }

@@ -9,7 +9,7 @@ use redis_protocol::resp3::{
 };
 
 use super::{
-    Link, LinkError, Sender, Wire, audit,
+    Gate, Link, LinkError, Sender, Wire, audit,
     endpoint::{Endpoint, hello},
     error::is_passing_state,
     link::Purpose,
@@ -30,6 +30,7 @@ const BLIND_FLUSH_AFTER: Duration = Duration::from_millis(450);
 
 /// The state of one connection's heartbeat.
 pub(super) struct Heartbeat {
+    command: &'static [u8],
     tracking: bool,
     may_audit: bool,
     /// Whether the server was a primary when last asked.
@@ -45,6 +46,7 @@ impl Heartbeat {
         let sent = Time::now();
         let may_audit = !matches!(link.purpose, Purpose::Gate | Purpose::Feed);
         let mut heartbeat = Self {
+            command: b"HELLO",
             tracking: false,
             may_audit,
             primary: false,
@@ -53,8 +55,7 @@ impl Heartbeat {
             last_proof: sent,
         };
         if link.purpose == Purpose::Gate {
-            wire.queue(&[b"RESET"]);
-            return wire.success().await.map(|_| heartbeat);
+            return Ok(Self { command: Gate::greet(wire).await?, ..heartbeat });
         }
         let mut greeting = hello(Protocol::Resp3, link.credentials.as_ref());
         greeting.extend([&b"SETNAME"[..], b"nearside"]);
@@ -94,9 +95,7 @@ impl Heartbeat {
         if audits {
             sender.0.push(audit::COMMAND, Pending::Audit { sent: now });
         }
-        // The gate is not let in, and would only collect errors with it.
-        let beat: &[u8] = if link.purpose == Purpose::Gate { b"RESET" } else { b"HELLO" };
-        sender.0.push(&[beat], Pending::Heartbeat { sent: now });
+        sender.0.push(&[self.command], Pending::Heartbeat { sent: now });
     }
 
     pub fn on_audit(&mut self, link: &Link, reply: &Bytes, sent: Time) {
@@ -128,7 +127,7 @@ impl Heartbeat {
         }
         let mut audited = link.endpoint.audit.passed_at().max(self.flushed_at);
         if !self.may_audit && sent.since(audited) >= BLIND_FLUSH_AFTER {
-            if link.rights_log.allows_once() {
+            if link.is_first_to_lack("INFO") {
                 tracing::warn!(
                     user = %link.user_name(),
                     "entries live under a second, since neither this user nor the upstream URL's may run INFO"
@@ -150,7 +149,7 @@ fn is_granted(link: &Link, tracking_reply: Bytes) -> Result<bool, LinkError> {
     if is_passing_state(reply) {
         return Err(LinkError::Refused(tracking_reply));
     }
-    if reply.is_error() && link.rights_log.allows_once() {
+    if reply.is_error() && link.is_first_to_lack("CLIENT TRACKING") {
         tracing::warn!(
             user = %link.user_name(),
             cause = %reply.lossy_text(),

@@ -17,13 +17,13 @@ use super::{
     heartbeat::TRUST,
     queue::{Pending, Queue},
     reconnect,
+    rights::Selectors,
 };
 use crate::{
     admission::Admission,
     cache::{Garbage, Partition, Reserve},
     clock::{AtomicTime, Time},
     config::Credentials,
-    telemetry::Throttle,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,14 +43,15 @@ pub struct Link {
     pub reserve: Reserve,
     /// Cleared once Redis turns out not to know hash field TTLs.
     pub has_field_ttls: AtomicBool,
-    /// For the warning that this user's reads cannot be kept.
-    pub rights_log: Throttle,
+    pub(super) selectors: Selectors,
     /// By the position of a rule with an origin.
     readable_rules: Mutex<HashMap<usize, Option<bool>>>,
     pub(super) may_mark: Mutex<Option<bool>>,
     pub(super) purpose: Purpose,
     pub(super) endpoint: Arc<Endpoint>,
     pub(super) credentials: Option<Credentials>,
+    /// The db that it selects as it connects, and that all its clients are in.
+    pub(super) db: u32,
     pub(super) queue: Mutex<Queue>,
     pub(super) trusted_until: AtomicTime,
     pub(super) revoked: AtomicBool,
@@ -69,19 +70,21 @@ impl OwnedLink {
         endpoint: &Arc<Endpoint>,
         purpose: Purpose,
         credentials: Option<Credentials>,
+        db: u32,
         l1: Partition,
     ) -> Self {
         let link = Arc::new(Link {
             reserve: Reserve::beside(&l1, Time::now()),
             l1,
             has_field_ttls: true.into(),
-            rights_log: Throttle::default(),
+            selectors: Selectors::default(),
             readable_rules: Mutex::default(),
             may_mark: Mutex::default(),
             purpose,
             endpoint: Arc::clone(endpoint),
             credentials,
-            queue: Mutex::default(),
+            db,
+            queue: Mutex::new(Queue { db, ..Queue::default() }),
             trusted_until: AtomicTime::default(),
             revoked: false.into(),
             followers: Followers::default(),
@@ -247,6 +250,7 @@ impl Link {
     }
 
     pub(super) fn flush(&self) {
+        self.selectors.forget();
         self.followers.follower.get().inspect(|follower| follower.on_flush());
         self.subscriber().inspect(|subscriber| subscriber.on_flush());
         discard(self.l1.flush());

@@ -22,6 +22,7 @@ mod profile;
 mod queue;
 mod reconnect;
 mod recovery;
+mod rights;
 mod slots;
 mod user;
 mod wire;

@@ -28,13 +28,19 @@ const IDLE_USER: Duration = Duration::from_secs(120);
 /// From this many users on, those without a client are not kept.
 const MANY_USERS: usize = 256;
 
+/// Credentials and a db.
+type Login = (Option<Credentials>, u32);
+
 pub struct Node {
     pub gate: Gate,
     pub(super) endpoint: Arc<Endpoint>,
     pub(super) deferred: DeferredDeletes,
     is_retired: AtomicBool,
     /// By password too: a user that is deleted and made again is not the same user.
-    users: Mutex<HashMap<Option<Credentials>, Arc<User>>>,
+    ///
+    /// And by db. A link that switched inline would run commands in the wrong one, were its user to
+    /// lose the right to SELECT while they were on their way.
+    users: Mutex<HashMap<Login, Arc<User>>>,
     /// A link that has never been let in.
     stranger: tokio::sync::Mutex<Option<PinnedLink>>,
     /// Audits the server for users who may not. No client's command ever goes over it.
@@ -54,7 +60,7 @@ impl Node {
         let endpoint = Endpoint::new(id, dialer, Arc::clone(commons), admission);
         let open = |purpose, credentials| {
             let l1 = Partition::new(Arc::clone(&commons.budget), 0);
-            OwnedLink::open(&endpoint, purpose, credentials, l1)
+            OwnedLink::open(&endpoint, purpose, credentials, 0, l1)
         };
         let gate = Gate::new(open(Purpose::Gate, None));
         let housekeeping =
@@ -131,7 +137,9 @@ impl Node {
     ///
     /// If Redis has never been reached, and the upstream URL has no password, none is assumed.
     pub fn known_user(&self, credentials: &Option<Credentials>) -> Option<Arc<User>> {
-        let known = self.users.lock().get(credentials).filter(|user| user.is_accepted()).cloned();
+        let is_known =
+            |user: &&Arc<User>| user.link().credentials == *credentials && user.is_accepted();
+        let known = self.users.lock().values().find(is_known).cloned();
         let is_assumed =
             credentials.is_none() && self.housekeeping.is_none() && !self.gate.has_answered();
         known.or_else(|| is_assumed.then(|| self.user(None)))
@@ -139,7 +147,11 @@ impl Node {
 
     /// Redis has refused these credentials. Clients that are in stay in, as on Redis.
     pub fn note_refusal(&self, credentials: &Option<Credentials>) {
-        self.users.lock().get(credentials).inspect(|user| user.accepted.store(false, Relaxed));
+        for user in
+            self.users.lock().values().filter(|user| user.link().credentials == *credentials)
+        {
+            user.accepted.store(false, Relaxed);
+        }
     }
 
     /// The upstream URL's, or else some that Redis has accepted from a client.
@@ -160,8 +172,24 @@ impl Node {
 
     /// The links for credentials that Redis has just accepted from this very client.
     pub fn user(&self, credentials: Option<Credentials>) -> Arc<User> {
-        let mut users = self.users.lock();
-        let user = match users.get(&credentials) {
+        let user = self.links_for(credentials, 0);
+        user.accepted.store(true, Relaxed);
+        user
+    }
+
+    /// The same user's links for `db`.
+    pub fn in_db(&self, user: Arc<User>, db: u32) -> Arc<User> {
+        if user.link().db == db {
+            return user;
+        }
+        let sibling = self.links_for(user.credentials().cloned(), db);
+        sibling.accepted.store(user.is_accepted(), Relaxed);
+        sibling
+    }
+
+    fn links_for(&self, credentials: Option<Credentials>, db: u32) -> Arc<User> {
+        let (mut users, key) = (self.users.lock(), (credentials, db));
+        let user = match users.get(&key) {
             Some(user) if !user.link().is_revoked() => Arc::clone(user),
             _ => {
                 if users.len() >= MANY_USERS {
@@ -169,19 +197,14 @@ impl Node {
                 }
                 let commons = &self.endpoint.commons;
                 let l1 = Partition::new(Arc::clone(&commons.budget), commons.tracked_keys);
-                let user = User::new(OwnedLink::open(
-                    &self.endpoint,
-                    Purpose::Clients,
-                    credentials.clone(),
-                    l1,
-                ));
+                let link = OwnedLink::open(&self.endpoint, Purpose::Clients, key.0.clone(), db, l1);
+                let user = User::new(link);
                 commons.peers.add(user.link());
-                users.insert(credentials, Arc::clone(&user));
+                users.insert(key, Arc::clone(&user));
                 user
             }
         };
         user.last_used.set(Time::now());
-        user.accepted.store(true, Relaxed);
         user
     }
 

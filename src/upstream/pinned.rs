@@ -54,7 +54,7 @@ impl PinnedLink {
             required += 1;
         }
         if self.profile.db != profile.db {
-            self.queue_select(profile.db);
+            self.wire.queue_select(profile.db);
             required += 1;
         }
         for label in Label::ALL {
@@ -71,10 +71,6 @@ impl PinnedLink {
         }
         self.profile.clone_from(profile);
         Ok(())
-    }
-
-    pub(super) fn queue_select(&mut self, db: u32) {
-        self.wire.queue(&[b"SELECT", itoa::Buffer::new().format(db).as_bytes()]);
     }
 
     /// An idle link has nothing to read unless Redis has closed it.

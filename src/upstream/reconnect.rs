@@ -7,8 +7,11 @@ use std::{
 
 use tokio::time::{Instant, sleep};
 
-use super::{Link, LinkError, driver::Driver, heartbeat::Heartbeat, link::Purpose};
-use crate::{breaker::State, clock::Time};
+use super::{
+    Link, LinkError, Wire, driver::Driver, error::is_passing_state, heartbeat::Heartbeat,
+    link::Purpose,
+};
+use crate::{breaker::State, clock::Time, resp::Frame};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(20);
 const MAX_BACKOFF: Duration = Duration::from_millis(500);
@@ -25,6 +28,7 @@ pub(super) async fn run(link: Arc<Link>) {
         let connecting = endpoint.in_time(async {
             let mut wire = endpoint.connect().await?;
             let heartbeat = Heartbeat::handshake(&link, &mut wire).await?;
+            select(&mut wire, link.db).await?;
             Ok(Driver::new(&link, wire, heartbeat))
         });
         let connected = tokio::select! {
@@ -55,7 +59,7 @@ pub(super) async fn run(link: Arc<Link>) {
         fail_unsent(&link, &error, is_open || !was_steady);
         if revoked {
             let user = link.user_name();
-            return tracing::info!(%user, "Redis no longer accepts these credentials; their clients are closed");
+            return tracing::info!(%user, %error, "Redis no longer lets this user in; its clients are closed");
         }
         if is_open {
             health.until_open_is(false).await;
@@ -74,6 +78,19 @@ pub(super) async fn run(link: Arc<Link>) {
     }
 }
 
+async fn select(wire: &mut Wire, db: u32) -> Result<(), LinkError> {
+    if db == 0 {
+        return Ok(());
+    }
+    wire.queue_select(db);
+    match wire.success().await {
+        Err(LinkError::Refused(reply)) if !is_passing_state(Frame(&reply)) => {
+            Err(LinkError::NoDb(reply))
+        }
+        selected => selected.map(drop),
+    }
+}
+
 /// Readies the link for a new connection. With `lasting`, new commands fail until the next try.
 fn fail_unsent(link: &Link, error: &LinkError, lasting: bool) {
     let mut queue = link.queue.lock();
@@ -81,7 +98,7 @@ fn fail_unsent(link: &Link, error: &LinkError, lasting: bool) {
     link.flush();
     link.l1.forget_tracked_names();
     queue.outage = lasting.then(|| error.clone());
-    queue.db = 0;
+    queue.db = link.db;
     queue.proven_dbs.clear();
     queue.bytes.clear();
     queue.waiters.clear();

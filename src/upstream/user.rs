@@ -1,4 +1,4 @@
-//! The links that serve all the clients who gave the same credentials.
+//! The links that serve all the clients who gave the same credentials and are in the same db.
 
 use std::{
     collections::BTreeMap,
@@ -101,8 +101,7 @@ impl User {
         self.idle.lock().push((link, now));
     }
 
-    /// Has Redis confirm that this user may select `db`, so that the shared link can do it inline.
-    /// Gives its refusal otherwise.
+    /// Has Redis confirm that this user may select `db`, and gives its refusal otherwise.
     pub async fn prove_db(&self, db: u32, profile: &Profile) -> Result<Option<Bytes>, LinkError> {
         let proving = async {
             // A burst of new clients then takes one pinned link, not one each.
@@ -111,7 +110,7 @@ impl User {
                 return Ok(None);
             }
             let mut link = self.any_pinned_link(profile).await?;
-            link.queue_select(db);
+            link.wire.queue_select(db);
             let reply = link.wire.reply().await?;
             let refusal = Frame(&reply).is_error().then_some(reply);
             if refusal.is_none() {

@@ -105,6 +105,10 @@ impl Wire {
         write::command(self.output.tail(), command);
     }
 
+    pub fn queue_select(&mut self, db: u32) {
+        self.queue(&[b"SELECT", itoa::Buffer::new().format(db).as_bytes()]);
+    }
+
     /// Sends what is queued, and waits for one reply.
     pub async fn reply(&mut self) -> Result<Bytes, LinkError> {
         poll_fn(|cx| self.poll_flush(cx)).await?;

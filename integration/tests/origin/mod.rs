@@ -3,7 +3,7 @@
 //! Unless a test says otherwise, the origin answers `v1` to a target's first call, `v2` to its
 //! second and so on, and its timeout outlasts the harness's patience.
 
-mod server;
+pub mod server;
 
 mod access;
 mod cluster;

@@ -153,3 +153,17 @@ fn a_client_let_in_on_a_password_that_changed_meanwhile_gets_nothing_from_redis(
     let reply = client.try_call("GET secret");
     assert!(!reply.is_ok_and(|reply| reply == "value"));
 }
+
+#[test]
+fn health_checks_pass_only_if_there_are_cache_keys_to_serve() {
+    let checks = ["PING", "PING token", "ECHO token"];
+    let mut rig = Relayed::with(caching(LONG_TIMEOUT));
+    begin_outage(&rig);
+    assert_eq!(rig.app.pipeline(checks), rig.direct.pipeline(checks));
+
+    let mut rig = Relayed::start();
+    begin_outage(&rig);
+    checks
+        .iter()
+        .for_each(|check| assert_refused(&mut rig.app, check));
+}

@@ -3,7 +3,8 @@
 use harness::{Flavour, Port, Redis, Sidecar, eventually, on_every_flavour};
 
 use super::{
-    LONG_TIMEOUT, SHORT_TIMEOUT, await_closed, await_open, breaker, caching, start_endless_script,
+    LONG_TIMEOUT, SHORT_TIMEOUT, await_closed, await_open, breaker, caching, miss_and_fill,
+    start_endless_script,
 };
 use crate::promises::relayed::{Relayed, admitted, assert_error, catch_up, new_user};
 
@@ -172,4 +173,33 @@ fn a_server_that_takes_no_more_connections_does_not_open_it() {
     }
     direct.ok("CONFIG SET maxclients 100");
     assert_never_opened(&sidecar);
+}
+
+#[test]
+fn a_server_that_is_loading_opens_it_until_its_data_is_back() {
+    on_every_flavour(|flavour| {
+        // Each key then takes 2 ms to load, and clients are answered in between.
+        let slowly = "--key-load-delay 2000 --loading-process-events-interval-bytes 1024";
+        let redis = Redis::builder(flavour).args(slowly.split(' ')).start();
+        let sidecar = caching(LONG_TIMEOUT).upstream(redis.url()).start();
+        let (mut app, mut loader, mut direct) =
+            (admitted(&sidecar), redis.client(), redis.client());
+        direct.ok("DEBUG POPULATE 20000");
+        direct.ok("SET cache:key old");
+        loader.send("DEBUG RELOAD");
+        eventually("the breaker is open", || {
+            app.call("INCR counter");
+            breaker(&sidecar).0 == 503
+        });
+        assert!(sidecar.log().contains("LOADING"));
+        miss_and_fill(&mut app, "cache:key", "new");
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        assert_eq!(breaker(&sidecar).1, "open");
+
+        direct.ok("CONFIG SET key-load-delay 0");
+        assert_eq!(loader.reply(), "OK");
+        await_closed(&sidecar);
+        assert_eq!(app.call("GET key:0"), "value:0");
+        assert_eq!(direct.call("EXISTS cache:key"), 0);
+    });
 }

@@ -7,7 +7,7 @@ use harness::{Port, SidecarBuilder};
 
 use super::{SHORT_TIMEOUT, assert_refused, await_open, begin_outage, end_outage, miss_and_fill};
 use crate::promises::relayed::{Relayed, catch_up, new_user, read_often, wait_out_the_bound};
-use crate::support::nearside;
+use crate::support::{nearside, warm};
 
 fn rig(window: &str) -> Relayed {
     Relayed::with(sidecar(window))
@@ -129,4 +129,47 @@ fn it_is_refused_for_keys_that_are_not_cache_keys() {
     let (status, said) = sidecar.run_to_exit();
     assert!(!status.success());
     assert!(said.contains("rule.cache: must be true"), "{said}");
+}
+
+#[test]
+fn a_key_is_served_until_its_own_ttl_and_not_just_l1s() {
+    let mut rig = Relayed::with(sidecar("10m").args(["--l1-ttl", "3s"]));
+    rig.direct.ok("SET stale:long old EX 600");
+    rig.direct.ok("SET stale:short old EX 3");
+    for read in ["GET stale:long", "GET stale:short"] {
+        warm(&mut rig.app, read);
+    }
+    begin_outage(&rig);
+    thread::sleep(Duration::from_secs(3));
+    assert_eq!(rig.app.call("GET stale:long"), "old");
+    assert!(rig.app.call("GET stale:short").is_nil());
+}
+
+#[test]
+fn a_fill_is_served_until_its_ttl() {
+    let mut rig = rig("10m");
+    begin_outage(&rig);
+    let fills = [
+        ("SET K new PX 200", false),
+        ("PSETEX K 200 new", false),
+        ("SET K new EXAT 1", false),
+        ("MULTI;SET K new;PEXPIRE K 200;EXEC", false),
+        ("SETEX K 200 new", true),
+        ("SET K new PXAT 99999999999999", true),
+        ("MULTI;SET K new;EXPIRE K 200;EXEC", true),
+    ];
+    for (index, (fill, _)) in fills.iter().enumerate() {
+        let key = format!("stale:{index}");
+        assert!(rig.app.call(["GET", &key]).is_nil());
+        let replies = rig.app.pipeline(fill.replace('K', &key).split(';'));
+        assert_eq!(replies[0], "OK");
+    }
+    thread::sleep(Duration::from_millis(250));
+    for (index, (fill, lasts)) in fills.into_iter().enumerate() {
+        assert_eq!(
+            rig.app.call(format!("GET stale:{index}")) == "new",
+            lasts,
+            "{fill}"
+        );
+    }
 }

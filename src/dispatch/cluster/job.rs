@@ -90,6 +90,7 @@ impl Lanes {
                 continue;
             }
             lane.session.client.profile.clone_from(&identity.profile);
+            lane.session.client.follow_db(&lane.session.node);
             if has_logged_in {
                 lane.log_in(identity);
             }

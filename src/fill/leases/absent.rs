@@ -1,6 +1,6 @@
 //! Cache keys while Redis cannot be reached: reads are misses, and fills are answered here.
 
-use std::{pin::Pin, sync::Arc};
+use std::{pin::Pin, sync::Arc, time::UNIX_EPOCH};
 
 use bytes::Bytes;
 
@@ -86,13 +86,13 @@ impl Absent<'_> {
     }
 
     fn stale(&self, link: &Link, slot: &Slot<'_>, probe: Option<Probe>) -> Option<Bytes> {
-        let filled = || link.reserve.get(&self.slot_of_fill(slot.key)?);
+        let filled = || link.reserve.get(&self.slot_of_fill(slot.key)?, self.now);
         match probe {
-            Some(Probe::Value) => link.reserve.get(slot).or_else(filled),
+            Some(Probe::Value) => link.reserve.get(slot, self.now).or_else(filled),
             Some(Probe::Existence) => {
-                link.reserve.get(slot).or_else(|| filled().map(|_| ":1\r\n".into()))
+                link.reserve.get(slot, self.now).or_else(|| filled().map(|_| ":1\r\n".into()))
             }
-            _ => link.reserve.get(slot),
+            _ => link.reserve.get(slot, self.now),
         }
     }
 
@@ -152,7 +152,7 @@ impl Absent<'_> {
                     results.extend(stand_ins.reply_to(store));
                     count += 1;
                     queued.iter_mut().for_each(|queued| queued.extend_from_slice(write::QUEUED));
-                    if keeps {
+                    if keeps || store == Store::Ttl {
                         self.keep(request, store);
                     }
                 }
@@ -166,14 +166,26 @@ impl Absent<'_> {
     }
 
     fn keep(&self, request: &Request<'_>, store: Store) {
-        for (key, value) in lookup(request).strings_stored(request, store) {
-            let Some((link, slot)) = self.reserve_link(key).zip(self.slot_of_fill(key)) else {
-                continue;
-            };
-            if matches!(store, Store::String { .. }) || link.reserve.get(&slot).is_none() {
+        let command = lookup(request);
+        let unix_now = UNIX_EPOCH.elapsed().unwrap_or_default();
+        let deadline =
+            command.ttl_given(request, unix_now).map_or(Time::NEVER, |ttl| self.now + ttl);
+        let place_of = |key| Some((&self.reserve_link(key)?.reserve, self.slot_of_fill(key)?));
+        if store == Store::Ttl {
+            let place = place_of(request.arg(1));
+            let filled = place.and_then(|(reserve, slot)| reserve.get(&slot, self.now));
+            // Whatever else is held of the key would outlive its new TTL.
+            self.node.peers().void_reserves(KeyHash::of(request.arg(1)));
+            if let Some(((reserve, slot), body)) = place.zip(filled) {
+                reserve.keep(&slot, &body, deadline);
+            }
+        }
+        for (key, value) in command.strings_stored(request, store) {
+            let Some((reserve, slot)) = place_of(key) else { continue };
+            if matches!(store, Store::String { .. }) || reserve.get(&slot, self.now).is_none() {
                 let mut body = Vec::new();
                 write::bulk(&mut body, value);
-                link.reserve.keep(&slot, &body);
+                reserve.keep(&slot, &body, deadline);
             }
         }
     }
