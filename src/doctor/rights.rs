@@ -42,14 +42,14 @@ pub const NEEDS: &[Need] = &[
         role: Role::App,
         when: When::Always,
         feature: "L1",
-        rules: "+client|tracking +client|caching +pttl +ping",
+        rules: "+client|tracking +client|caching +pttl +hkeys +ping",
         otherwise: "reads are forwarded",
     },
     Need {
         role: Role::App,
         when: When::FieldTtls,
         feature: "Hashes in L1",
-        rules: "+hpttl +hkeys",
+        rules: "+hpttl",
         otherwise: "reads of hashes are forwarded",
     },
     Need {
