@@ -19,8 +19,7 @@ type Continuation = Box<dyn FnOnce(Result<Replies, LinkError>) + Send>;
 #[derive(Debug)]
 pub enum Refusal {
     Failed(LinkError),
-    /// The link has yet to see Redis let this user select the db. Were an inline SELECT refused,
-    /// the commands behind it would run in the wrong db.
+    /// It is not the link's own db, and the link has yet to see Redis let this user select it.
     UnprovenDb,
 }
 

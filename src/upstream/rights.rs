@@ -11,7 +11,7 @@ use std::{
 use foldhash::HashSet;
 use parking_lot::Mutex;
 
-use super::{Link, LinkError};
+use super::{Link, LinkError, error::is_passing_state};
 use crate::{
     clock::{AtomicTime, Time},
     resp::{Frame, write},
@@ -83,6 +83,9 @@ impl Link {
                 replies => replies?,
             };
             let reply = Frame(&replies[0]);
+            if is_passing_state(reply) {
+                return Err(LinkError::Refused(replies[0].clone()));
+            }
             // A service with no ACL command has one user, who may do everything.
             if reply.is_error_starting("ERR unknown") && self.user() == b"default" {
                 return Ok(None);

@@ -227,3 +227,17 @@ fn mget_is_served_from_l1_only_if_selectors_are_ruled_out() {
     app.pipeline([read; 10]);
     assert_eq!(untold.metric("nearside_hits_total"), 0.0);
 }
+
+#[test]
+fn a_read_across_slots_is_refused_whole_if_any_of_its_keys_is() {
+    let backend = Backend::cluster(Flavour::any());
+    backend.everywhere("ACL SETUSER app on >password ~open:* +@all");
+    let sidecar = sidecar(backend.url("default", ADMIN_PASSWORD));
+    let tags = backend.tags();
+    let [mut app, mut direct] =
+        [sidecar.client(), tags[0].0.client()].map(|one| logged_in(one, "app"));
+    for command in ["MGET", "EXISTS"] {
+        let read = format!("{command} open:{} shut:{}", tags[0].1, tags[1].1);
+        assert_eq!(app.pipeline([&read; 5]), direct.pipeline([&read; 5]));
+    }
+}
