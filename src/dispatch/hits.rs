@@ -3,6 +3,8 @@
 //! They are looked up a batch at a time, so that their waits for memory overlap. The first
 //! request that is anything else ends the run, and takes the general path.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 use crate::{
@@ -11,7 +13,7 @@ use crate::{
     command::{Kind, Reading, lookup},
     fill::Read,
     resp::{Output, Request, RequestLimits, RequestScanner, Scan, write},
-    upstream::Profile,
+    upstream::{Link, Profile},
 };
 
 pub struct Run<'a> {
@@ -32,11 +34,11 @@ struct Known {
 }
 
 impl Run<'_> {
-    /// Gives the number of hits, and of bytes that their requests took. `l1_of` gives the part of
-    /// L1 that may be trusted for a key.
+    /// Gives the number of hits, and of bytes that their requests took. `link_of` gives the link
+    /// whose part of L1 may be trusted for a key.
     pub fn serve<'l>(
         &self,
-        l1_of: impl Fn(&[u8]) -> Option<&'l Partition>,
+        link_of: impl Fn(&[u8]) -> Option<&'l Arc<Link>>,
         input: &[u8],
         scanner: &mut RequestScanner,
         output: &mut Output,
@@ -67,16 +69,16 @@ impl Run<'_> {
                 if is_per_key {
                     // The batch so far goes first.
                     more = !slots.is_empty();
-                    if more || !self.serve_per_key(&l1_of, &request, tag, output) {
+                    if more || !self.serve_per_key(&link_of, &request, tag, output) {
                         break;
                     }
                     (hits, served) = (hits + request.count() as u64 - 1, at);
                     continue;
                 }
-                let Some(l1) = l1_of(&bytes[key.clone()]) else { break };
+                let Some(link) = link_of(&bytes[key.clone()]) else { break };
                 ends[slots.len()] = at;
                 let arguments = &bytes[key.end + 2..request.wire_len()];
-                slots.push((l1, Slot::new(&bytes[key], tag, arguments)));
+                slots.push((&link.l1, Slot::new(&bytes[key], tag, arguments)));
                 more = slots.len() == BATCH;
             }
             if slots.is_empty() {
@@ -103,7 +105,7 @@ impl Run<'_> {
     #[inline(never)]
     fn serve_per_key<'l>(
         &self,
-        l1_of: impl Fn(&[u8]) -> Option<&'l Partition>,
+        link_of: impl Fn(&[u8]) -> Option<&'l Arc<Link>>,
         request: &Request<'_>,
         tag: Tag,
         output: &mut Output,
@@ -116,8 +118,12 @@ impl Run<'_> {
             let wanted = keys.len().min(BATCH);
             slots.clear();
             for key in keys.by_ref().take(BATCH) {
-                let Some(l1) = l1_of(key) else { break };
+                let Some(link) = link_of(key) else { break };
+                let l1 = &link.l1;
                 if !positions.iter().any(|(known, _)| std::ptr::eq(*known, l1)) {
+                    if request.count() > 2 && !link.may_combine_keys(self.now) {
+                        break;
+                    }
                     positions.push((l1, l1.position()));
                 }
                 slots.push((l1, Slot::new(key, tag, &[])));

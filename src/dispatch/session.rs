@@ -356,7 +356,7 @@ impl Session {
             bytes = &bytes[..self.pipeline.caught_up_until.saturating_sub(input.offset()) as usize];
         }
         let run = Run { profile: &self.client.profile, limits, output_limit: MAX_UNREAD, now };
-        let (hits, length) = run.serve(|_| Some(&link.l1), bytes, &mut input.scanner, output);
+        let (hits, length) = run.serve(|_| Some(link), bytes, &mut input.scanner, output);
         if let Some(leasing) = self.leasing.as_ref().filter(|_| hits > 0) {
             leasing.holder.leases().note_hits(self.client.profile.db, bytes, hits);
         }

@@ -16,12 +16,11 @@ use super::{
     transaction::{Transaction, Watch},
 };
 use crate::{
-    cache::Partition,
     clock::Time,
     dispatch::{Services, session::Session},
     fill::leases::Holder,
     topology::Topology,
-    upstream::{KeySlot, Node, NodeId, slot_of},
+    upstream::{KeySlot, Link, Node, NodeId, slot_of},
 };
 
 pub struct Lanes {
@@ -68,13 +67,13 @@ impl Lanes {
         self.lanes.iter_mut().flatten().for_each(|lane| lane.renew(&self.identity));
     }
 
-    /// The part of L1 that may answer for a key.
+    /// The link whose part of L1 may answer for a key.
     #[inline]
-    pub fn l1_of(&self, key: &[u8], now: Time) -> Option<&Partition> {
+    pub fn link_of(&self, key: &[u8], now: Time) -> Option<&Arc<Link>> {
         let owner = self.topology().slots().owner(slot_of(key))?;
         let session = &self.lanes.get(usize::from(owner))?.as_ref()?.session;
         let link = session.client.user.as_ref()?.link();
-        (link.is_trusted(now) && !session.node.is_retired()).then_some(&link.l1)
+        (link.is_trusted(now) && !session.node.is_retired()).then_some(link)
     }
 
     /// Opens the lane to the slot's owner, or with no slot, to the node for commands with no key.

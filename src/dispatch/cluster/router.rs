@@ -281,7 +281,7 @@ fn serve_hits(lanes: &Lanes, input: &mut Input, limits: RequestLimits, output: &
     let run =
         Run { profile: &identity.profile, limits, output_limit: MAX_UNREAD, now: Time::now() };
     let (hits, length) =
-        run.serve(|key| lanes.l1_of(key, run.now), bytes, &mut input.scanner, output);
+        run.serve(|key| lanes.link_of(key, run.now), bytes, &mut input.scanner, output);
     if hits > 0 {
         METRICS.hits.increment(hits);
         if let Some(holder) = &identity.holder {
