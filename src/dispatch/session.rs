@@ -93,8 +93,8 @@ pub struct Session {
     pub(super) vetted: Option<Offset>,
     pub(super) geo: GeoState,
     pub(super) wrote: bool,
-    /// How many failovers came before all the writes that a WAIT would vouch for.
-    pub(super) failovers: u64,
+    /// A WAIT vouches for the writes since then.
+    pub(super) vouches_from: Time,
     /// Kept up only under a budget, for a pinned link whose replies are not read.
     pub(super) has_sent_multi: bool,
     pub(super) leasing: Option<Box<Leasing>>,
@@ -113,7 +113,7 @@ impl Session {
             task_sets_state: false,
             has_sent_multi: false,
             is_lane: false,
-            failovers: services.topology.home().node.dialer().failovers(),
+            vouches_from: Time::now(),
             is_asking: false,
             leasing: services.leases.clone().map(Holder::new).map(Leasing::new),
             node: Arc::clone(&services.topology.home().node),

@@ -237,15 +237,15 @@ impl Session {
                     false => Start::Task(access::prove_db(user, &self.client, Some(change))),
                 }
             }
-            // Sentinel would have closed this connection, whose writes the new primary may lack.
-            (Route::Fence, ..)
+            // A restart or a failover would have closed this connection, whose writes may be gone.
+            (Route::Fence, _, Some(user))
                 if kind == Kind::Wait
                     && self.conversation.is_some()
-                    && self.failovers != self.node.dialer().failovers() =>
+                    && let Some(lost_at) = user.link().lost_since(self.vouches_from) =>
             {
-                self.failovers = self.node.dialer().failovers();
+                self.vouches_from = Time(lost_at.0 + 1);
                 output.push(&write::refusal(
-                    "cannot wait for earlier writes, since the primary has changed",
+                    "cannot wait for earlier writes, since the connection that carried them was lost",
                 ));
                 Start::Took(request.wire_len())
             }

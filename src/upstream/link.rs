@@ -54,6 +54,7 @@ pub struct Link {
     pub(super) db: u32,
     pub(super) queue: Mutex<Queue>,
     pub(super) trusted_until: AtomicTime,
+    pub(super) lost_at: Mutex<Option<Time>>,
     pub(super) revoked: AtomicBool,
     pub(super) followers: Followers,
     closed: AtomicBool,
@@ -86,6 +87,7 @@ impl OwnedLink {
             db,
             queue: Mutex::new(Queue { db, ..Queue::default() }),
             trusted_until: AtomicTime::default(),
+            lost_at: Mutex::default(),
             revoked: false.into(),
             followers: Followers::default(),
             closed: false.into(),
@@ -127,6 +129,11 @@ impl Link {
     #[inline]
     pub fn is_revoked(&self) -> bool {
         self.revoked.load(Relaxed)
+    }
+
+    /// When it last lost a connection, unless that was before `moment`.
+    pub fn lost_since(&self, moment: Time) -> Option<Time> {
+        self.lost_at.lock().filter(|lost_at| *lost_at >= moment)
     }
 
     /// Whether its owner has let go of it.

@@ -38,7 +38,11 @@ pub(super) async fn run(link: Arc<Link>) {
         };
         failed_connects = if connected.is_ok() { 0 } else { failed_connects + 1 };
         let error = match connected {
-            Ok(driver) => driver.serve().await,
+            Ok(driver) => {
+                let error = driver.serve().await;
+                *link.lost_at.lock() = Some(Time::now());
+                error
+            }
             Err(error) => error,
         };
         // A server that turns away one link while it serves others is not down.

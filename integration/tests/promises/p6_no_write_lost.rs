@@ -139,3 +139,15 @@ fn wait_does_not_count_a_replica_that_lacks_the_write() {
         assert_eq!(app.call("WAIT 1 100"), Value::Int(0));
     });
 }
+
+#[test]
+fn wait_does_not_vouch_for_a_write_from_before_a_restart() {
+    let (mut redis, sidecar) = stack(Flavour::any());
+    let mut client = sidecar.client();
+    client.ok("SET key value");
+    redis.restart();
+    eventually("Redis is back", || client.call("GET key").is_nil());
+    assert!(client.call("WAIT 0 0").error().contains("cannot wait"));
+    client.ok("SET key value");
+    assert_eq!(client.call("WAIT 0 0"), 0);
+}

@@ -128,7 +128,7 @@ fn wait_does_not_vouch_for_a_write_to_the_old_primary() {
         first
             .call("WAIT 0 0")
             .error()
-            .contains("the primary has changed")
+            .contains("cannot wait for earlier writes")
     );
     assert!(
         again

@@ -56,14 +56,9 @@ impl Dialer {
     /// Behind sentinels, the primary's once it is known.
     pub fn address(&self) -> Address {
         match self.primary() {
-            Some(Primary::At { address, .. }) => address,
+            Some(Primary::At(address)) => address,
             _ => self.address.clone(),
         }
-    }
-
-    /// How often the sentinels have named a new primary, which may lack the last one's writes.
-    pub fn failovers(&self) -> u64 {
-        if let Some(Primary::At { failovers, .. }) = self.primary() { failovers } else { 0 }
     }
 
     /// Whether only a primary will do.

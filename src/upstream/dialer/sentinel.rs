@@ -32,10 +32,7 @@ pub(super) enum Primary {
     Sought,
     /// No sentinel has ever said, for this reason.
     Unknown(String),
-    At {
-        address: Address,
-        failovers: u64,
-    },
+    At(Address),
 }
 
 type Answer = (usize, Result<Report, LinkError>);
@@ -76,7 +73,7 @@ impl Lookout {
         let mut primary = self.primary.clone();
         let found = primary.wait_for(|primary| !matches!(primary, Primary::Sought)).await;
         match found.map(|primary| primary.clone()) {
-            Ok(Primary::At { address, .. }) => Ok((address, primary)),
+            Ok(Primary::At(address)) => Ok((address, primary)),
             Ok(Primary::Unknown(cause)) => {
                 Err(io::Error::other(format!("no sentinel names the primary: {cause}")))
             }
@@ -93,17 +90,14 @@ async fn judge(count: usize, mut heard: mpsc::Receiver<Answer>, publish: watch::
         METRICS.sentinels.set(verdict.answering() as f64);
         let last = publish.borrow().clone();
         match (verdict.primary().cloned(), last, answer) {
-            (Some(address), Primary::At { address: old, failovers }, _) if address != old => {
-                publish.send_replace(Primary::At {
-                    address: address.clone(),
-                    failovers: failovers + 1,
-                });
+            (Some(address), Primary::At(old), _) if address != old => {
+                publish.send_replace(Primary::At(address.clone()));
                 METRICS.failovers.increment(1);
                 tracing::warn!(from = %old, to = %address, "the sentinels have named a new primary");
             }
             (Some(address), Primary::Sought | Primary::Unknown(_), _) => {
                 tracing::info!(primary = %address, "the sentinels have named the primary");
-                publish.send_replace(Primary::At { address, failovers: 0 });
+                publish.send_replace(Primary::At(address));
             }
             (None, _, Err(cause)) if !has_failed.contains(&false) => {
                 publish.send_replace(Primary::Unknown(cause.to_string()));
