@@ -108,7 +108,9 @@ impl Field<'_> {
         }
         let axis = |name, index: usize| match self.child(name) {
             Some(field) => field.number(),
-            None => self.value["coordinates"][index].as_f64(),
+            None => {
+                Field { value: &self.value["coordinates"][index], schema: &Value::Null }.number()
+            }
         };
         Some(Position { lon: axis("lon", 0)?, lat: axis("lat", 1)? })
     }

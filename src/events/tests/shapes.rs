@@ -123,3 +123,9 @@ fn a_fields_letter_case_does_not_matter() {
     let event = read(r#"{"ID":7,"Lat":48.85,"LON":2.35}"#);
     assert_eq!((event.id.as_deref(), event.new, event.flaw), (Some("7"), Some(PARIS), None));
 }
+
+#[test]
+fn a_geojson_points_numbers_may_be_text() {
+    let value = br#"{"id":7,"location":{"type":"Point","coordinates":["2.35","48.85"]}}"#;
+    assert_eq!(Event::read(&settings(""), None, Some(value)).new, Some(PARIS));
+}
