@@ -14,6 +14,7 @@ use super::{
     session::{Outcome, Task},
 };
 use crate::{
+    cache::Position,
     command::{Kind, Store, lookup},
     fill::leases::{Holder, Journey, Leases, Rewrite, Writes},
     resp::{Request, RequestLimits, RequestScanner},
@@ -90,8 +91,13 @@ pub fn preparation(
     }))
 }
 
-/// Sends `requests` on the shared link if they hold a fill, and tells whether they did. If not, the
-/// caller sends them; their leases have been voided.
+pub enum Sent {
+    Fills,
+    /// There was no fill, so the caller sends the requests. Their replies must wait for the step, if any.
+    Voiding(Option<(Step, Position)>),
+}
+
+/// Voids the leases that `requests` overwrite, and sends them on the shared link if they hold a fill.
 pub fn send(
     node: &Arc<Node>,
     holder: &Holder,
@@ -100,16 +106,16 @@ pub fn send(
     writes: Writes,
     requests: &[u8],
     pipeline: &mut Pipeline,
-) -> Result<bool, Refusal> {
+) -> Result<Sent, Refusal> {
     let link = user.link();
     let mut sender = link.sender(profile.db)?;
     let plan = writes.judge(holder, profile.db, link.may_mark() == Some(true));
-    if let Some(voided) = plan.send_voiding(profile.db, &mut sender) {
-        pipeline.push(Step::CatchUp(voided), sender.position());
-    }
+    let voiding = plan.send_voiding(profile.db, &mut sender);
+    let voiding = voiding.map(|voided| (Step::CatchUp(voided), sender.position()));
     if !plan.has_fills() {
-        return Ok(false);
+        return Ok(Sent::Voiding(voiding));
     }
+    voiding.into_iter().for_each(|(step, position)| pipeline.push(step, position));
     let mut has_script = false;
     RequestScanner::for_each(requests, RequestLimits::NONE, |request, _| {
         let command = lookup(request);
@@ -123,7 +129,7 @@ pub fn send(
     if rewrite.commands.is_empty() {
         drop(sender);
         pipeline.push(Step::Ready(rewrite.answer(Ok(&[]))), 0);
-        return Ok(true);
+        return Ok(Sent::Fills);
     }
     let commands = rewrite.commands.clone();
     let encode = |out: &mut Vec<u8>| commands.iter().for_each(|one| out.extend_from_slice(one));
@@ -141,7 +147,7 @@ pub fn send(
     }
     if !may_be_redirected {
         pipeline.push(Step::Forward(answered, Finish::Verbatim), sender.position());
-        return Ok(true);
+        return Ok(Sent::Fills);
     }
     let journey = journey(node, user, profile);
     let reply = async move {
@@ -152,7 +158,7 @@ pub fn send(
         reply.unwrap_or_else(|error| error.reply())
     };
     pipeline.push_loading(Box::pin(reply), sender.position());
-    Ok(true)
+    Ok(Sent::Fills)
 }
 
 /// A fill too large for the shared link goes over a pinned one.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    fills::{self, fill_length, preparation, writes_of},
+    fills::{self, Sent, fill_length, preparation, writes_of},
     forward::shareable_transaction,
     input::{Incoming, Offset},
     pacing::Pacing,
@@ -24,6 +24,8 @@ pub struct Leasing {
     pub prepared: Option<(Offset, bool)>,
     /// What the transaction that is being queued on the pinned link writes.
     queued: Writes,
+    /// The request whose reply has been made to wait until its leases are void.
+    voided: Option<Offset>,
     pacing: Pacing,
 }
 
@@ -33,6 +35,7 @@ impl Leasing {
             holder,
             prepared: None,
             queued: Writes::default(),
+            voided: None,
             pacing: Pacing::default(),
         })
     }
@@ -130,7 +133,16 @@ impl Session {
         let requests = &incoming.bytes[..length];
         self.wrote = true;
         match fills::send(&self.node, holder, user, profile, writes, requests, &mut self.pipeline) {
-            Ok(sent) => sent.then_some(Start::Took(length)),
+            Ok(Sent::Fills) => Some(Start::Took(length)),
+            Ok(Sent::Voiding(wait)) => {
+                // Once only: a request that waits for an empty pipeline would otherwise never get one.
+                if let Some((step, position)) = wait
+                    && leasing.voided.replace(incoming.offset) != Some(incoming.offset)
+                {
+                    self.pipeline.push(step, position);
+                }
+                None
+            }
             Err(refusal) => Some(self.on_refusal(refusal, kind, requests, incoming, output)),
         }
     }

@@ -248,3 +248,11 @@ fn a_dead_shard_stops_no_other_and_leases_resume_on_its_replica() {
     }
     rig.assert_one_filler(&on_dead);
 }
+
+#[test]
+fn geo_writes_to_a_cache_key_can_be_pipelined() {
+    let rig = Rig::start(Flavour::any());
+    let writes = ["GEOADD cache:geo 1 1 a", "ZREM cache:geo a"];
+    let replies = rig.sidecars[HERE].client().pipeline(writes.repeat(20));
+    assert!(replies.iter().all(|reply| *reply == 1), "{replies:?}");
+}

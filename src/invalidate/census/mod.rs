@@ -30,7 +30,7 @@ use crate::{
     resp::Frame,
     telemetry::Throttle,
     topology::{Shard, Topology},
-    upstream::{LinkError, Wire},
+    upstream::{KeySlot, LinkError, SLOTS, Wire},
 };
 
 /// How long events wait for a new listing before they go on without it.
@@ -127,7 +127,12 @@ impl Census {
     pub async fn catch_up(&self) -> Standing {
         let mut listeners = self.listeners.lock().await;
         self.post(&mut listeners);
-        let mut standing = Standing { is_partial: self.keys().has_overflowed(), gap: None };
+        // Such a slot's node has no listener, and only a redirect will name it.
+        let slots = self.topology.slots();
+        let lacks_owner =
+            slots.is_cluster() && (0..SLOTS as KeySlot).any(|slot| slots.owner(slot).is_none());
+        let is_partial = lacks_owner || self.keys().has_overflowed();
+        let mut standing = Standing { is_partial, gap: None };
         let answers: Vec<_> = listeners.each.iter().map(Listener::ask).collect();
         for (listener, (answer, deadline)) in listeners.each.iter().zip(answers) {
             if matches!(timeout_at(deadline, answer).await, Ok(Ok(()))) {
