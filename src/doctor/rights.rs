@@ -78,7 +78,7 @@ pub const NEEDS: &[Need] = &[
         when: When::CacheKeys,
         feature: "Checked fills",
         rules: "+multi +exec +eval +get +del +unlink +pexpire +copy \
-                ~nearside:fill:* ~nearside:stale:* ~nearside:trial",
+                ~nearside:fill:* ~nearside:stale:* ~nearside:trial*",
         otherwise: "a fill takes more round trips, and gets no TTL spread or stale copy",
     },
     Need {
@@ -113,7 +113,7 @@ pub const NEEDS: &[Need] = &[
         role: Role::Sidecar,
         when: When::CacheKeys,
         feature: "Leases and origins",
-        rules: "+evalsha +script|load +get +set +del +pttl +pexpire +select +multi +exec +acl|dryrun \
+        rules: "+evalsha +script|load +get +set +del +unlink +pttl +pexpire +copy +select +acl|dryrun \
                 ~nearside:* ~cache:*",
         otherwise: "one client of each sidecar recomputes a key, not one in the fleet",
     },
@@ -121,9 +121,9 @@ pub const NEEDS: &[Need] = &[
         role: Role::Sidecar,
         when: When::Events,
         feature: "Events",
-        rules: "+unlink +get +mget +set +pexpire +hget +hset +hdel +select +multi +exec \
+        rules: "+client|tracking +scan +unlink +get +set +pexpire +hget +hset +hdel +select \
                 ~nearside:* ~cache:*",
-        otherwise: "events wait, and delete nothing",
+        otherwise: "events miss some searches, or wait and delete nothing",
     },
     Need {
         role: Role::Sidecar,
@@ -131,6 +131,13 @@ pub const NEEDS: &[Need] = &[
         feature: "The slot map",
         rules: "+cluster|slots +cluster|info",
         otherwise: "slots are learnt from redirects alone",
+    },
+    Need {
+        role: Role::Sidecar,
+        when: When::Cluster,
+        feature: "Leases in moving slots",
+        rules: "+asking",
+        otherwise: "leases hold within each sidecar, and events wait, until the slot has moved",
     },
     Need {
         role: Role::LockNode,

@@ -31,6 +31,7 @@ const ARGUMENTS: &[(&str, &str)] = &[
     ("eval evalsha", "( 1 KEY"),
     ("script|load", "("),
     ("select", "0"),
+    ("scan", "x"),
     ("info", "server"),
     ("config|get", "notify-keyspace-events"),
     ("acl|getuser subscribe", "KEY"),
