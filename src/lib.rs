@@ -1,6 +1,6 @@
 //! A Redis-protocol caching sidecar.
 //!
-//! A module imports only from the rows below its own. The last two rows open no sockets.
+//! A module imports only from the rows below its own. Those below [`socket`] open no sockets.
 //!
 //! | Modules | Job |
 //! |---|---|
@@ -10,12 +10,15 @@
 //! | [`invalidate`], [`insight`] | Deletes in Redis what events name; samples of the traffic. |
 //! | [`fill`] | The miss path: loads, tiles, leases and origins. |
 //! | [`feed`], [`events`] | The change feed for geo sets; change events from Kafka. |
+//! | [`control`] | The sidecar's own commands and locks. |
 //! | [`topology`] | Which servers there are, and which has each key. |
-//! | [`control`], [`origin`] | The pool for locks and INFO; HTTP calls. |
+//! | [`pool`], [`origin`] | One node's bb8-redis pool, and its INFO; HTTP calls. |
 //! | [`upstream`] | Links to one Redis server. |
-//! | [`standalone`], [`socket`], [`tls`] | A server inside the process; streams of any kind; certificates. |
+//! | [`standalone`], [`tls`] | A server inside the process; certificates. |
+//! | [`socket`] | Streams of any kind. |
 //! | [`command`], [`cache`], [`geo`], [`admission`], [`breaker`] | The command table; L1; GEO arithmetic; state machines for overload. |
-//! | [`resp`], [`config`], [`telemetry`], [`clock`] | The protocol; settings; metrics and logs; time. |
+//! | [`telemetry`] | Metrics and logs. |
+//! | [`resp`], [`config`], [`clock`] | The protocol; settings; time. |
 
 #![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 #![warn(clippy::print_stdout, clippy::print_stderr)]
@@ -39,6 +42,7 @@ pub mod geo;
 pub mod insight;
 pub mod invalidate;
 pub mod origin;
+pub mod pool;
 pub mod resp;
 pub mod socket;
 pub mod standalone;

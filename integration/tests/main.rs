@@ -11,6 +11,7 @@ mod events;
 mod geo;
 mod history;
 mod l1;
+mod layout;
 mod leases;
 mod operate;
 mod origin;

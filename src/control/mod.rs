@@ -2,13 +2,9 @@
 //!
 //! No client's command comes this way, and nothing here is ordered against the links.
 
-mod container;
-mod pool;
 mod redlock;
 mod router;
-mod sampler;
 
-pub use pool::{ControlError, Pool};
+pub use crate::pool::{ControlError, Pool};
 pub use redlock::{Ballot, Election, Lock, RedLock, new_token};
 pub use router::{Call, Router};
-pub use sampler::Sampler;

@@ -12,7 +12,7 @@ use crate::{
     admission::Admission,
     breaker::Breaker,
     clock::{AtomicTime, Time},
-    control::{Pool, Sampler},
+    pool::{Pool, Sampler},
     upstream::{Dialer, KeySlot, Node, NodeId, SlotMap},
 };
 

@@ -1,5 +1,10 @@
 //! Connections to one server for the sidecar's own commands.
 
+mod container;
+mod sampler;
+
+pub use sampler::Sampler;
+
 use std::{
     io,
     sync::{
