@@ -112,6 +112,18 @@ fn watch_works_on_the_node_that_is_importing_the_slot() {
 }
 
 #[test]
+fn a_watch_on_the_importing_node_makes_no_second_copy_of_a_key_that_has_not_moved() {
+    let (cluster, sidecar) = clustered(Flavour::any());
+    let mut client = sidecar.client();
+    client.ok("SET {k}count 5");
+    let (from, to) = begin_moving(&cluster, "k");
+    let attempt = ["WATCH k", "MULTI", "INCR {k}count", "EXEC"];
+    assert!(client.pipeline(attempt)[3].is_nil());
+    cluster.move_keys(Cluster::slot("k"), from, to, 10);
+    assert_eq!(client.pipeline(attempt)[3].items(), [6]);
+}
+
+#[test]
 fn a_client_whose_transaction_is_lost_with_its_node_is_closed() {
     let (mut cluster, sidecar) = clustered(Flavour::any());
     let (mut client, key) = (sidecar.client(), cluster.key_on(2, "key"));

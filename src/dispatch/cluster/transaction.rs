@@ -9,9 +9,11 @@ use super::{CROSSSLOT, Lost, job::Job, lanes::Lanes, parcel::Parcel};
 use crate::{
     command::{Kind, Spread},
     resp::{Frame, Shape, downgrade, write},
+    topology::Redirect,
     upstream::{KeySlot, NodeId},
 };
 
+const MULTI: &[u8] = b"*1\r\n$5\r\nMULTI\r\n";
 const DISCARD: &[u8] = b"*1\r\n$7\r\nDISCARD\r\n";
 const ABORTED: &[u8] = b"-EXECABORT Transaction discarded because of previous errors.\r\n";
 
@@ -28,6 +30,8 @@ pub struct Transaction {
     /// From MULTI on.
     requests: Vec<u8>,
     count: usize,
+    /// How many of them name a key.
+    keyed: usize,
     has_bounced: bool,
     /// The reply to EXEC, if it must not run.
     verdict: Option<&'static [u8]>,
@@ -41,6 +45,7 @@ impl Transaction {
     fn keep(&mut self, job: &Job) {
         self.requests.extend_from_slice(&job.parcel.requests);
         self.count += 1;
+        self.keyed += usize::from(job.parcel.slot.is_some());
     }
 
     fn parcel(&self) -> Parcel {
@@ -93,8 +98,9 @@ impl Lanes {
         let mut parcels = [Parcel { node, is_asking, ..job.parcel.clone() }];
         self.exchange(&mut parcels).await?;
         if parcels[0].last_reply() == write::OK {
-            let (requests, count, has_bounced, verdict) = Default::default();
-            let transaction = Transaction { node, slot, requests, count, has_bounced, verdict };
+            let (requests, count, keyed, has_bounced, verdict) = Default::default();
+            let transaction =
+                Transaction { node, slot, requests, count, keyed, has_bounced, verdict };
             self.transaction.insert(transaction).keep(&job);
         }
         self.reply_or_loss(&parcels[0])
@@ -184,9 +190,36 @@ impl Lanes {
         has_moved.then_some(()).ok_or(Lost)
     }
 
-    async fn execute(&mut self, job: Job) -> Result<Bytes, Lost> {
+    /// WATCH has followed ASK, and that node would now take any key of the slot, even one that is
+    /// still on the owner. So the commands are queued there too, where each must get ASK.
+    async fn have_keys_left_their_owner(&mut self) -> Result<bool, Lost> {
         let transaction = self.transaction.as_ref().ok_or(Lost)?;
-        let is_broken = self.watch.as_ref().is_some_and(|watch| watch.is_broken);
+        let (mut rehearsal, keyed) = (transaction.parcel(), transaction.keyed);
+        let owner = self.open_for(rehearsal.slot);
+        if owner == rehearsal.node {
+            return Ok(true);
+        }
+        // From behind its MULTI, which is as long in any letter case.
+        rehearsal.requests = [&rehearsal.requests[MULTI.len()..], DISCARD].concat().into();
+        let mut parcels = [Parcel { node: owner, writes: false, ..rehearsal }];
+        // Were MULTI refused there, the commands behind it would run.
+        if self.call(owner, MULTI).await? != write::OK {
+            return Ok(false);
+        }
+        self.exchange(&mut parcels).await?;
+        let redirects = parcels[0].replies.iter().filter_map(|reply| Redirect::in_reply(reply));
+        Ok(redirects.filter(|redirect| redirect.is_ask).count() == keyed)
+    }
+
+    async fn execute(&mut self, job: Job) -> Result<Bytes, Lost> {
+        let is_broken = match self.watch {
+            Some(Watch { is_asking: true, is_broken: false, .. }) => {
+                !self.have_keys_left_their_owner().await?
+            }
+            Some(Watch { is_broken, .. }) => is_broken,
+            None => false,
+        };
+        let transaction = self.transaction.as_ref().ok_or(Lost)?;
         let is_runnable = transaction.verdict.is_none() && !transaction.has_bounced && !is_broken;
         let ending = if is_runnable { job.request() } else { DISCARD.into() };
         let mut parcels = [Parcel { writes: true, ..Parcel::plain(ending, transaction.node) }];
