@@ -6,6 +6,7 @@ use super::dialect::Dialect;
 use super::index::NameIndex;
 use super::tile::{MAX_NAME, Tile, capacity, max_len};
 use super::tree::{Estimate, Node, Split};
+use super::upkeep::TileInfo;
 
 /// Cells of this step, about 10 km wide at the equator, and wider ones are large.
 const LARGE_STEP: u8 = 12;
@@ -26,18 +27,28 @@ pub struct Tiles {
     pub(super) index: NameIndex,
     /// Always equals `root.bytes()`.
     pub(super) tree_bytes: usize,
+    /// The next to be evicted, the coldest last.
+    pub(super) coldest: Vec<TileInfo>,
     dialect: Dialect,
     ttls: Ttls,
 }
 
 impl Tiles {
     pub fn new(dialect: Dialect, ttls: Ttls) -> Self {
-        Self { root: Node::UNKNOWN, index: NameIndex::default(), tree_bytes: 0, dialect, ttls }
+        Self {
+            root: Node::UNKNOWN,
+            index: NameIndex::default(),
+            tree_bytes: 0,
+            coldest: Vec::new(),
+            dialect,
+            ttls,
+        }
     }
 
     /// Every byte that this value holds, spare capacity included. Takes constant time.
     pub fn bytes(&self) -> usize {
-        size_of::<Self>() + self.tree_bytes + self.index.bytes()
+        let coldest = self.coldest.capacity() * size_of::<TileInfo>();
+        size_of::<Self>() + self.tree_bytes + self.index.bytes() + coldest
     }
 
     /// How many members are resident.

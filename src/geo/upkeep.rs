@@ -1,4 +1,4 @@
-//! Which tiles to let go and which to renew. Each call visits every tile of the key.
+//! Which tiles to let go and which to renew. Choosing them visits every tile of the key.
 
 use std::cmp::Reverse;
 
@@ -10,6 +10,8 @@ use super::tree::{Estimate, Node};
 
 /// About how many members one sweep drops, since searches wait for it.
 const SWEPT_AT_ONCE: usize = 8192;
+/// Eviction chooses at least this share of the tiles at a time, and drops them as room is needed.
+const CHOSEN_AT_ONCE: usize = 32;
 
 /// A resident tile, as operators and the refresher see it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +23,12 @@ pub struct TileInfo {
     pub deadline: Millis,
 }
 
+impl TileInfo {
+    fn of(tile: &Tile) -> Self {
+        Self { cell: tile.cell, members: tile.len(), heat: tile.heat(), deadline: tile.deadline }
+    }
+}
+
 impl Tiles {
     /// Every resident tile, in the order of their scores.
     pub fn list(&self) -> Vec<TileInfo> {
@@ -30,12 +38,7 @@ impl Tiles {
     fn select(&self, mut is_wanted: impl FnMut(&Tile) -> bool) -> Vec<TileInfo> {
         let mut tiles = Vec::new();
         self.root.for_each_tile(&mut |tile: &Tile| {
-            tiles.extend(is_wanted(tile).then(|| TileInfo {
-                cell: tile.cell,
-                members: tile.len(),
-                heat: tile.heat(),
-                deadline: tile.deadline,
-            }));
+            tiles.extend(is_wanted(tile).then(|| TileInfo::of(tile)));
         });
         tiles
     }
@@ -72,19 +75,34 @@ impl Tiles {
     pub fn evict(&mut self, bytes: usize, now: Millis) -> usize {
         let before = self.bytes();
         let goal = before.saturating_sub(bytes);
-        let mut tiles = self.list();
-        tiles.sort_unstable_by_key(|tile| (now < tile.deadline, tile.heat, tile.deadline));
-        for tile in tiles {
-            if self.bytes() <= goal {
-                break;
+        while self.bytes() > goal {
+            let Some(chosen) = self.coldest.pop() else {
+                self.choose_coldest(self.bytes() - goal, now);
+                if self.coldest.is_empty() {
+                    break;
+                }
+                continue;
+            };
+            // One that has been searched or renewed since is spared.
+            let is_as_chosen = |tile: &Tile| TileInfo::of(tile) == chosen;
+            if matches!(self.root.descend(chosen.cell).0, Node::Tile(tile) if is_as_chosen(tile)) {
+                self.release(chosen);
             }
-            self.release(tile);
         }
-        self.tree_bytes -= self.root.prune(now);
         if self.bytes() > goal {
             self.tree_bytes -= self.root.prune(Millis::MAX);
         }
         before.saturating_sub(self.bytes())
+    }
+
+    fn choose_coldest(&mut self, wanted_bytes: usize, now: Millis) {
+        self.tree_bytes -= self.root.prune(now);
+        let tiles = self.list();
+        let count = tiles.len().div_ceil((self.bytes() / wanted_bytes).clamp(1, CHOSEN_AT_ONCE));
+        self.coldest =
+            first_by(tiles, count, |tile| (now < tile.deadline, tile.heat, tile.deadline));
+        self.coldest.reverse();
+        self.coldest.shrink_to_fit();
     }
 
     fn release(&mut self, tile: TileInfo) {
@@ -96,8 +114,15 @@ impl Tiles {
     }
 }
 
-fn hottest(mut tiles: Vec<TileInfo>, limit: usize) -> Vec<TileInfo> {
-    let rank = |tile: &TileInfo| (Reverse(tile.heat), tile.deadline);
+fn hottest(tiles: Vec<TileInfo>, limit: usize) -> Vec<TileInfo> {
+    first_by(tiles, limit, |tile| (Reverse(tile.heat), tile.deadline))
+}
+
+fn first_by<R: Ord>(
+    mut tiles: Vec<TileInfo>,
+    limit: usize,
+    rank: impl Fn(&TileInfo) -> R + Copy,
+) -> Vec<TileInfo> {
     if tiles.len() > limit {
         tiles.select_nth_unstable_by_key(limit, rank);
         tiles.truncate(limit);

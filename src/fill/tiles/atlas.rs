@@ -28,8 +28,10 @@ use crate::{
 /// Upkeep visits every set, and Redis tracks or publishes for each. Further keys get no tiles.
 const MAX_SETS: usize = 16 * 1024;
 const MAX_KEY_LEN: usize = 1024;
-/// Eviction visits every tile, so it frees at least this share of them.
+/// Eviction visits every set, so it frees at least this share of the tiles. Searches wait for it,
+/// so that is no more than these bytes.
 const EVICTED_AT_ONCE: usize = 32;
+const EVICTED_BYTES_AT_ONCE: usize = 256 * 1024;
 
 /// By name alone, as Redis's invalidations are.
 pub(super) type Sets = HashMap<KeyHash, SmallVec<[Arc<GeoSet>; 1]>>;
@@ -213,7 +215,7 @@ impl Occupant for Atlas {
     fn evict(&self, bytes: usize) {
         let (mut sets, now) = (self.all(), Time::now());
         sets.sort_by_cached_key(|set| set.last_used.get());
-        let mut left = bytes.max(self.bytes() / EVICTED_AT_ONCE);
+        let mut left = bytes.max(EVICTED_BYTES_AT_ONCE.min(self.bytes() / EVICTED_AT_ONCE));
         for set in sets {
             let freed = set.change(|state| state.tiles_mut().map(|tiles| tiles.evict(left, now.0)));
             left = left.saturating_sub(freed.unwrap_or(0));
