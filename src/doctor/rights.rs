@@ -84,6 +84,13 @@ pub const NEEDS: &[Need] = &[
     Need {
         role: Role::App,
         when: When::Cluster,
+        feature: "The GEO feed in a cluster",
+        rules: "+ssubscribe +spublish +eval",
+        otherwise: "a write drops its key's tiles",
+    },
+    Need {
+        role: Role::App,
+        when: When::Cluster,
         feature: "Slots that are moving",
         rules: "+asking",
         otherwise: "commands fail on keys that have moved, until their slot has too",

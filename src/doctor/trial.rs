@@ -34,8 +34,8 @@ const ARGUMENTS: &[(&str, &str)] = &[
     ("scan", "x"),
     ("info", "server"),
     ("config|get", "notify-keyspace-events"),
-    ("acl|getuser subscribe", "KEY"),
-    ("acl|dryrun publish", "KEY PING"),
+    ("acl|getuser subscribe ssubscribe", "KEY"),
+    ("acl|dryrun publish spublish", "KEY PING"),
 ];
 /// One of these is likely to be allowed, and so to have its key judged.
 const KEYED: [&str; 3] = ["pttl", "set", "eval"];
@@ -109,9 +109,9 @@ async fn run(patient: &mut Patient, name: &str, key: &str) -> Result<Bytes, Link
         None => spelt(name),
     };
     match name {
-        "multi" | "subscribe" => patient.ask_apart(&[&command]).await,
+        "multi" | "subscribe" | "ssubscribe" => patient.ask_apart(&[&command]).await,
         // It has no form that fails, so it is queued and never run.
-        "publish" => patient.ask_apart(&["MULTI", &command]).await,
+        "publish" | "spublish" => patient.ask_apart(&["MULTI", &command]).await,
         _ => patient.ask(&command).await,
     }
 }

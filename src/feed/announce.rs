@@ -16,6 +16,9 @@ use crate::{
 };
 
 const COMMANDS: usize = 5;
+const SCRIPT: &[u8] = include_bytes!("bracket.lua");
+/// Lua unpacks some 8,000 values at most.
+const MAX_SCRIPT_ARGUMENTS: usize = 4096;
 const ABORTED_BY: &str = "EXECABORT Transaction discarded because of: ";
 
 /// A write to announce.
@@ -63,7 +66,11 @@ impl Feed {
         request: &Request<'_>,
         Announcement { db, patch, comes_back, standing }: Announcement,
     ) -> Option<ReplyReceiver> {
-        let (channel, removes) = (Channel::Announcements.name(db, request.arg(1)), patch.removes());
+        if self.is_sharded && request.count() > MAX_SCRIPT_ARGUMENTS {
+            return None;
+        }
+        let (channel, removes) =
+            (Channel::Announcements.name(self, db, request.arg(1)), patch.removes());
         // Under the link's lock, so that stamps reach Redis in order.
         let (stamp, sealed) = self.sealer.write().seal(&channel, patch)?;
         let sent = Sent {
@@ -79,13 +86,21 @@ impl Feed {
         METRICS.geo_announcements.increment(1);
         let (client, reply) = oneshot::channel();
         let bracket = |out: &mut Vec<u8>| {
+            if self.is_sharded {
+                let script = [b"EVAL", SCRIPT, b"1", request.arg(1), &channel, &sealed, END];
+                return write::command(
+                    out,
+                    &script.into_iter().chain(request.args_from(0)).collect::<Vec<_>>(),
+                );
+            }
             write::command(out, &[b"MULTI"]);
             write::command(out, &[b"PUBLISH", &channel, &sealed]);
             out.extend_from_slice(request.raw());
             write::command(out, &[b"PUBLISH", &channel, END]);
             write::command(out, &[b"EXEC"]);
         };
-        sender.send_aside(COMMANDS, bracket, move |replies| sent.on_replies(replies, client));
+        let count = if self.is_sharded { 1 } else { COMMANDS };
+        sender.send_aside(count, bracket, move |replies| sent.on_replies(replies, client));
         Some(reply)
     }
 }
@@ -96,12 +111,22 @@ impl Sent {
             Ok(replies) => replies,
             Err(error) => return self.answer(Err(error), client),
         };
-        let Ok(replies) = <&[Bytes; COMMANDS]>::try_from(&replies[..]) else { return };
-        let [multi, begin, _, _, exec] = replies;
-        if is_barred(multi) || is_barred(begin) || lacks_rights(exec) {
+        let Some(last) = replies.last() else { return };
+        let (fate, is_refused) = match <&[Bytes; COMMANDS]>::try_from(&replies[..]) {
+            Ok(replies @ [multi, begin, _, _, exec]) => (
+                Fate::of(replies, self.removes),
+                is_barred(multi) || is_barred(begin) || lacks_rights(exec),
+            ),
+            Err(_) => {
+                let fate = Fate::of_script(last);
+                let is_refused = fate == Fate::SendAlone;
+                (fate, is_refused)
+            }
+        };
+        if is_refused {
             self.standing.refused.store(true, Relaxed);
         }
-        match Fate::of(replies, self.removes) {
+        match fate {
             Fate::Ran(reply) => {
                 self.standing.accepted.store(true, Relaxed);
                 match self.awaited {
@@ -110,7 +135,7 @@ impl Sent {
                 }
             }
             Fate::Settled(reply) => self.answer(Ok(reply), client),
-            Fate::SendAlone => self.send_alone(exec, client),
+            Fate::SendAlone => self.send_alone(last, client),
         }
     }
 
@@ -145,6 +170,15 @@ enum Fate {
 }
 
 impl Fate {
+    /// Inside a script, Redis words a lack of rights differently, so that write is sent again too.
+    fn of_script(reply: &Bytes) -> Self {
+        match Frame(reply).items().next() {
+            Some(inner) if !is_barred(inner.0) => Self::Ran(reply.slice_ref(inner.0)),
+            None if Frame(reply).is_error() && !is_barred(reply) => Self::Settled(reply.clone()),
+            _ => Self::SendAlone,
+        }
+    }
+
     fn of([multi, begin, queued, end, exec]: &[Bytes; COMMANDS], removes: bool) -> Self {
         if let Some(reply) = Frame(exec).items().nth(1) {
             return Self::Ran(exec.slice_ref(reply.0));

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use parking_lot::Mutex;
 
 use super::{Channel, NoFeed, connect::Keeper};
-use crate::upstream::Subscriber;
+use crate::upstream::{Link, Subscriber};
 
 /// A write of each class, named as its event is. A DEL follows each, in the same packet.
 const WRITES: [&[&str]; 6] = [
@@ -30,9 +30,9 @@ pub(super) struct Canary {
 }
 
 impl Canary {
-    pub fn new() -> Arc<Self> {
-        let key = format!("nearside:geo:canary:{:016x}", fastrand::u64(..)).into_bytes();
-        let channel = Channel::Events.name(0, &key);
+    pub fn new(link: &Link) -> Arc<Self> {
+        let key = link.own_key(&format!("nearside:geo:canary:{:016x}", fastrand::u64(..))).to_vec();
+        let channel = Channel::Events.name_in(false, 0, &key);
         Arc::new(Self { key, channel, seen: Mutex::default(), next: OnceLock::new() })
     }
 

@@ -12,6 +12,7 @@ use tokio::{sync::oneshot, time::Instant};
 use super::{
     Feed, METRICS,
     canary::Canary,
+    is_misplaced,
     seal::{Reading, Sealer},
 };
 use crate::{
@@ -21,8 +22,10 @@ use crate::{
     upstream::{FeedLink, Link, LinkError, Refusal, Subscriber},
 };
 
-/// In db 0.
-const SECRET_KEY: &[u8] = b"nearside:geo:secret";
+/// In db 0, on each node.
+const SECRET_KEY: &str = "nearside:geo:secret";
+/// In a cluster, where resharding leaves secrets behind that nobody reads.
+const SECRET_LIFE: [&[u8]; 2] = [b"EX", b"86400"];
 /// How long the canary's proof lasts, from when it was asked for. The promise is a second.
 const CANARY_TRUST: Duration = Duration::from_millis(900);
 
@@ -34,6 +37,8 @@ pub enum NoFeed {
     Silent,
     #[error("Redis refused {0}")]
     Refused(&'static str),
+    #[error("the cluster is changing")]
+    Misplaced,
     #[error(transparent)]
     Link(#[from] LinkError),
     #[error("the system gave no random numbers")]
@@ -55,11 +60,14 @@ impl Feed {
         if is_on == Some(false) {
             return Err(NoFeed::Off);
         }
-        let (link, canary) = (FeedLink::open(&shared, budget), Canary::new());
+        let (link, canary) = (FeedLink::open(&shared, budget), Canary::new(&shared));
         link.notify(Arc::<Canary>::downgrade(&canary));
         let keeper = Keeper { feed: &link, housekeeping: housekeeping.as_deref() };
-        // Were MULTI refused later, the commands behind it would run apart.
-        keeper.on_feed().ask(&[&[b"MULTI"], &[b"EXEC"]], "MULTI or EXEC").await?;
+        let is_sharded = shared.is_in_cluster();
+        if !is_sharded {
+            // Were MULTI refused later, the commands behind it would run apart.
+            keeper.on_feed().ask(&[&[b"MULTI"], &[b"EXEC"]], "MULTI or EXEC").await?;
+        }
         let events_until = AtomicTime::default();
         if is_on.is_some() {
             // A CONFIG SET shows in the audit, which flushes every link.
@@ -71,7 +79,16 @@ impl Feed {
         let sealer = Sealer::new(random()?, keeper.secret().await?, keeper.time().await?).into();
         METRICS.geo_feeds.increment(1);
         let order = Default::default();
-        Ok(Arc::new(Self { link, shared, housekeeping, canary, events_until, sealer, order }))
+        Ok(Arc::new(Self {
+            link,
+            is_sharded,
+            shared,
+            housekeeping,
+            canary,
+            events_until,
+            sealer,
+            order,
+        }))
     }
 
     pub fn notify(&self, subscriber: Weak<dyn Subscriber>) {
@@ -126,11 +143,15 @@ impl Keeper<'_> {
     /// The first sidecar's proposal becomes the fleet's.
     async fn secret(&self) -> Result<Vec<u8>, NoFeed> {
         const WHAT: &str = "the key nearside:geo:secret";
-        if let Some(secret) = Frame(&self.ask(&[&[b"GET", SECRET_KEY]], WHAT).await?).text() {
+        let link = self.feed.link();
+        let key = link.own_key(SECRET_KEY);
+        if let Some(secret) = Frame(&self.ask(&[&[b"GET", &key]], WHAT).await?).text() {
             return Ok(secret.to_vec());
         }
         let proposal = random::<32>()?;
-        let earlier = self.ask(&[&[b"SET", SECRET_KEY, &proposal, b"NX", b"GET"]], WHAT).await?;
+        let mut set: Vec<&[u8]> = vec![b"SET", &key, &proposal, b"NX", b"GET"];
+        set.extend(SECRET_LIFE.into_iter().filter(|_| link.is_in_cluster()));
+        let earlier = self.ask(&[&set], WHAT).await?;
         Ok(Frame(&earlier).text().unwrap_or(&proposal).to_vec())
     }
 
@@ -155,6 +176,9 @@ impl Keeper<'_> {
             Err(Refusal::UnprovenDb) => return Err(NoFeed::Refused("SELECT")),
         }
         let replies = answered.await.unwrap_or(Err(LinkError::Closed))?;
+        if replies.iter().any(|reply| is_misplaced(reply)) {
+            return Err(NoFeed::Misplaced);
+        }
         let succeeded = !replies.iter().any(|reply| Frame(reply).is_error());
         replies.last().filter(|_| succeeded).cloned().ok_or(NoFeed::Refused(what))
     }

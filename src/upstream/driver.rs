@@ -35,7 +35,10 @@ const KEPT_BUFFER: usize = 256 * 1024;
 
 /// The push that stands for the reply to a feed link's SUBSCRIBE or UNSUBSCRIBE.
 fn is_confirmation(push: Frame<'_>) -> bool {
-    matches!(push.items().next().and_then(Frame::text), Some(b"subscribe" | b"unsubscribe"))
+    matches!(
+        push.items().next().and_then(Frame::text),
+        Some(b"subscribe" | b"ssubscribe" | b"unsubscribe")
+    )
 }
 
 pub(super) struct Driver<'a> {
@@ -253,7 +256,9 @@ impl<'a> Driver<'a> {
         let mut items = Frame(&push).items();
         match items.next().and_then(Frame::text) {
             Some(b"invalidate") => {}
-            Some(b"message") => return self.on_message(push),
+            Some(b"message" | b"smessage") => return self.on_message(push),
+            // The channel's slot has moved. No shared link asks for this.
+            Some(b"sunsubscribe") => return self.link.flush(),
             _ => return,
         }
         match items.next() {

@@ -18,7 +18,7 @@ fn fleet(flavour: Flavour) -> (Redis, [Sidecar; 2], [Client; 2]) {
 
 /// Repeats a move until the reader's tiles are patched with it. Just after it has subscribed, a
 /// sidecar cannot tell an announcement from a copy of an older one.
-fn await_patches(writer: &mut Client, reader: &mut Client) {
+pub fn await_patches(writer: &mut Client, reader: &mut Client) {
     eventually("a write is patched", || {
         load_tiles(reader);
         let before = counter(reader, "geo_patches");
@@ -29,7 +29,7 @@ fn await_patches(writer: &mut Client, reader: &mut Client) {
 }
 
 /// By promise 3, a search after a reply from Redis sees every earlier write.
-fn nearby_now(client: &mut Client) -> String {
+pub fn nearby_now(client: &mut Client) -> String {
     client.call("PING");
     nearby(client)
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod answers;
+mod cluster;
 mod feed;
 mod order;
 mod places;

@@ -11,8 +11,8 @@ use smallvec::SmallVec;
 use super::{Atlas, GeoSet, METRICS, set::State};
 use crate::{
     clock::Time,
-    feed::{Brackets, Channel, Landing, NoFeed},
-    fill::load::{TRACK_NEXT, expiry},
+    feed::{Brackets, Channel, Landing, NoFeed, is_misplaced},
+    fill::load::{MISSING, TRACK_NEXT, expiry},
     geo::{Dialect, Fetch, parse_score},
     resp::{Frame, write},
     upstream::{LinkError, Replies, Sender},
@@ -91,8 +91,12 @@ impl Round {
         let (set, has_feed) = (Arc::clone(&self.set), self.atlas.feed().is_some());
         let (subscribes, samples) = (has_feed && state.brackets.is_none(), state.tiles.is_none());
         let opening = |out: &mut Vec<u8>| {
-            for channel in Channel::BOTH.into_iter().filter(|_| subscribes) {
-                write::command(out, &[b"SUBSCRIBE", &channel.name(set.db, &set.name)]);
+            if let Some(feed) = self.atlas.feed().filter(|_| subscribes) {
+                for channel in Channel::BOTH {
+                    let subscribe: &[u8] =
+                        if channel.is_sharded(feed) { b"SSUBSCRIBE" } else { b"SUBSCRIBE" };
+                    write::command(out, &[subscribe, &channel.name(feed, set.db, &set.name)]);
+                }
             }
             if samples {
                 let any_member = "0 0 30000 km COUNT 1 ANY WITHCOORD".split(' ').map(str::as_bytes);
@@ -130,6 +134,9 @@ impl Round {
         let replies = replies.unwrap_or_default();
         let (confirmations, replies) = replies.split_at_checked(subscriptions).unwrap_or_default();
         let is_error = |reply: &Bytes| Frame(reply).is_error();
+        if confirmations.iter().any(|reply| is_misplaced(reply)) {
+            return self.atlas.retire();
+        }
         if confirmations.iter().any(is_error) {
             return self.atlas.do_without_feed(NoFeed::Refused("SUBSCRIBE"));
         }
@@ -141,8 +148,13 @@ impl Round {
                 self.set.prepare(state, dialect);
             }
         });
+        let is_in_cluster = self.atlas.shared.upgrade().is_some_and(|link| link.is_in_cluster());
         self.apply(None, |state| {
             let ttl = replies.last().filter(|_| !replies.iter().any(is_error))?;
+            // If its slot starts to move, a missing key is made on another node, and this one says nothing.
+            if is_in_cluster && Frame(ttl).integer() == Some(MISSING) {
+                return None;
+            }
             state.expires = Some(expiry(Frame(ttl), self.sent)?);
             state.tiles_mut().map(drop)
         });

@@ -19,6 +19,8 @@ const SETS_BETWEEN_YIELDS: usize = 64;
 /// Bounds how long one round keeps Redis from its other clients.
 const RENEWALS_AT_ONCE: usize = 16;
 const IDLE_SET: Duration = Duration::from_secs(600);
+/// An atlas starts over when it has more subscriptions that serve nobody than this, and than sets.
+const STRAY_SUBSCRIPTIONS: usize = 64;
 const REFRESH_FEED_EVERY: Duration = Duration::from_millis(400);
 const RETRY_FEED_AFTER: Duration = Duration::from_secs(60);
 
@@ -45,6 +47,7 @@ impl Atlas {
                 }
             }
             Err(NoFeed::Off) => pending().await,
+            Err(NoFeed::Misplaced) => sleep(REFRESH_FEED_EVERY).await,
             // Starting over costs the tiles, so only an atlas whose tiles do not pay does.
             Err(_) => loop {
                 sleep(RETRY_FEED_AFTER).await;
@@ -89,7 +92,7 @@ impl Atlas {
     /// Returns when the user has gone, or has no geo set left.
     async fn tend_tiles(self: &Arc<Self>) {
         let per_tick = self.tiler.settings.renewals_per_second as f64 * TICK.as_secs_f64();
-        let mut allowance = 0.0_f64;
+        let (mut allowance, mut strays) = (0.0_f64, 0);
         for tick in 1_usize.. {
             sleep(TICK).await;
             let Some(shared) = self.shared.upgrade().filter(|link| !link.is_closed()) else {
@@ -101,8 +104,12 @@ impl Atlas {
             if shared.is_trusted(now) && self.is_trusted(now) {
                 self.renew_most_searched(allowance as usize).await;
             }
-            if tick % SWEEP_EVERY_TICKS == 0 && self.sweep().await == 0 {
-                return;
+            if tick % SWEEP_EVERY_TICKS == 0 {
+                strays += self.sweep().await;
+                let sets = self.sets.read().len();
+                if sets == 0 || strays > sets.max(STRAY_SUBSCRIPTIONS) {
+                    return;
+                }
             }
         }
     }
@@ -132,8 +139,9 @@ impl Atlas {
         }
     }
 
-    /// Gives the number of sets left.
+    /// Gives the number of subscriptions that it left behind.
     async fn sweep(&self) -> usize {
+        let mut strays = 0;
         for sets in self.all().chunks(SETS_BETWEEN_YIELDS) {
             let now = Time::now();
             for set in sets {
@@ -146,15 +154,17 @@ impl Atlas {
                     yield_now().await;
                 }
                 if now.since(set.last_used.get()) >= IDLE_SET {
-                    self.remove(set);
+                    strays += usize::from(self.remove(set));
                 }
             }
             yield_now().await;
         }
-        self.sets.read().len()
+        strays
     }
 
-    fn remove(&self, set: &Arc<GeoSet>) {
+    /// Tells whether a sharded subscription stays. Redis ends those by itself when their slot moves,
+    /// with a message that could not be told from the answer to SUNSUBSCRIBE.
+    fn remove(&self, set: &Arc<GeoSet>) -> bool {
         // Held throughout, so that a new set of the same name subscribes after this.
         let sender = self.feed().map(|feed| feed.link.link().sender_in_any_db());
         let (mut sets, hash) = (self.sets.write(), KeyHash::of(&set.name));
@@ -166,10 +176,12 @@ impl Atlas {
         }
         // A search that has just found it must not trust it.
         set.change(|state| set.clear(state));
-        if let Some(Ok(mut sender)) = sender.filter(|_| set.is_subscribed()) {
-            for channel in Channel::BOTH {
-                sender.send(&[b"UNSUBSCRIBE", &channel.name(set.db, &set.name)]);
+        let Some(feed) = self.feed().filter(|_| set.is_subscribed()) else { return false };
+        if let Some(Ok(mut sender)) = sender {
+            for channel in Channel::BOTH.into_iter().filter(|channel| !channel.is_sharded(feed)) {
+                sender.send(&[b"UNSUBSCRIBE", &channel.name(feed, set.db, &set.name)]);
             }
         }
+        feed.is_sharded
     }
 }

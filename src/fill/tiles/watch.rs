@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use super::GeoSet;
 use crate::{
     clock::Time,
+    feed::is_misplaced,
     fill::load::TRACK_NEXT,
     resp::{Frame, write},
     upstream::Link,
@@ -71,6 +72,7 @@ impl GeoSet {
         sender.send_group(2, track, move |replies| {
             let mut state = set.watch.0.lock();
             match replies {
+                Ok(replies) if replies.iter().any(|reply| is_misplaced(reply)) => {}
                 Ok(replies) if replies.iter().any(|reply| Frame(reply).is_error()) => {
                     state.next_try = Time::NEVER;
                 }
