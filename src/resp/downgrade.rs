@@ -46,8 +46,9 @@ pub fn downgrade_into(out: &mut Vec<u8>, reply: Frame<'_>, shape: Shape) {
     const NULL_STRING: &[u8] = b"$-1\r\n";
     const NULL_ARRAY: &[u8] = b"*-1\r\n";
     let items = reply.items();
+    let is_pair = |item: Frame<'_>| item.0.starts_with(b"*2\r\n");
     match shape {
-        Shape::FlatPairs if items.clone().next().is_some_and(|item| item.kind() == b'*') => {
+        Shape::FlatPairs if items.len() > 0 && items.clone().all(is_pair) => {
             write::header(out, b'*', items.len() * 2);
             items.flat_map(Frame::items).for_each(|item| convert(out, item, NULL_STRING));
         }
@@ -104,6 +105,8 @@ mod tests {
             (Shape::Plain, "|1 +k *1 :1 :7 ", ":7 "),
             (Shape::FlatPairs, "*1 *2 $1 a ,1 ", "*2 $1 a $1 1 "),
             (Shape::FlatPairs, "*2 $1 a ,1 ", "*2 $1 a $1 1 "),
+            (Shape::FlatPairs, "~1 *-1 ", "*1 *-1 "),
+            (Shape::FlatPairs, "*2 *2 +a +b *1 +c ", "*2 *2 +a +b *1 +c "),
             (Shape::NullArray, "*1 _ ", "*1 *-1 "),
             (Shape::NullArrayAfter(2).given(2), "_ ", "$-1 "),
             (Shape::NullArrayAfter(2).given(3), "_ ", "*-1 "),
