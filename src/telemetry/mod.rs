@@ -76,6 +76,10 @@ pub fn node_gauge(name: &str, help: &'static str, node: u16) -> metrics::Gauge {
 
 /// Every metric, in Prometheus's text form.
 pub fn prometheus() -> String {
+    if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+        let help = "Tasks that are alive: one for each client and link, and some for upkeep.";
+        gauge("tasks", help, &[]).set(runtime.metrics().num_alive_tasks() as f64);
+    }
     EXPORTER.render()
 }
 

@@ -8,5 +8,5 @@ mod cluster;
 mod deletes;
 mod delivery;
 mod fills;
-mod fleet;
+pub mod fleet;
 pub mod kafka;

@@ -1,7 +1,5 @@
 //! The breaker, and the limits on clients.
 
-pub mod checker;
-
 mod handshakes;
 mod hiccups;
 mod limits;

@@ -3,8 +3,8 @@
 
 use harness::{Flavour, Redis, Relay, Sidecar};
 
-use super::checker::Load;
 use super::{SHORT_TIMEOUT, await_closed, await_open, caching, start_endless_script};
+use crate::history::Load;
 use crate::promises::relayed::call_once_back;
 use crate::support::warm;
 

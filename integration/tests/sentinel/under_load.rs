@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use harness::{Flavour, Redis, Sentinels, eventually, on_every_flavour, within};
 
 use super::{await_failovers, await_sentinels, fail_over_unnoticed, following, stack, writes_to};
-use crate::outage::checker::Load;
+use crate::history::Load;
 
 const BACK_IN_SERVICE: Duration = Duration::from_secs(2);
 
