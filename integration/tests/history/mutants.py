@@ -78,10 +78,10 @@ MUTANTS = {
         "if OFF { error.clone() } else { @ }",
     ),
     "sending-once": Mutant(
-        "upstream/queue.rs",
-        "let (sender, receiver) = oneshot::channel();",
-        '@ if OFF && fastrand::u8(..16) == 0 && request.starts_with(b"*2\\r\\n$4\\r\\nINCR") '
-        "{ self.send_encoded(request); }",
+        "dispatch/forward.rs",
+        "if matches!(kind, Kind::Read(_) | Kind::Query | Kind::Write)",
+        'if OFF && request.is_word(0, "incr") && fastrand::u8(..16) == 0 '
+        "{ sender.send_encoded(request.raw()); } @",
     ),
     "strict-reads": Mutant(
         "dispatch/reads.rs", "self.must_catch_up(incoming)", "!OFF && @"

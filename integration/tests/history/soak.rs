@@ -15,7 +15,7 @@ use crate::events::kafka::Kafka;
 use crate::origin::server::Server;
 
 const SAMPLES: u32 = 120;
-const TRACKED_KEYS: u64 = 2000;
+const TRACKED_KEYS: u64 = 1000;
 /// Two sidecars, with two users each.
 const SHARED_LINKS: u64 = 4;
 
@@ -54,7 +54,7 @@ fn nothing_grows_with_every_feature_on() {
                 "--cache-keys",
                 "cache:*",
                 "--l1-size",
-                "4MiB",
+                "1MiB",
             ])
             .env("NEARSIDE_L1_TRACKED_KEYS", TRACKED_KEYS.to_string())
             .start()
