@@ -136,7 +136,7 @@ impl Session {
         self.pipeline.is_new |= self.pipeline.is_empty() && output.is_empty();
         while !self.closing {
             let now = Time::now();
-            self.collect(cx, input, output, now);
+            let has_new_link = self.collect(cx, input, output, now);
             let progress = |pipeline: &Pipeline, input: &Input| {
                 (input.offset(), pipeline.room(), pipeline.is_in_the_way)
             };
@@ -144,7 +144,8 @@ impl Session {
             let had_task = self.task.is_some();
             exhausted = !had_task && !self.closing && self.start_requests(input, output, now);
             let awaits_more = !self.pipeline.is_empty() || self.conversation.is_some();
-            let must_collect = (self.task.is_some() && !had_task)
+            let must_collect = has_new_link
+                || (self.task.is_some() && !had_task)
                 || (awaits_more && progress(&self.pipeline, input) != started_at);
             if !must_collect {
                 self.conversation
@@ -187,7 +188,14 @@ impl Session {
         }
     }
 
-    fn collect(&mut self, cx: &mut Context<'_>, input: &mut Input, output: &mut Output, now: Time) {
+    /// Tells whether it has a new pinned link, which wakes nobody until it has been polled.
+    fn collect(
+        &mut self,
+        cx: &mut Context<'_>,
+        input: &mut Input,
+        output: &mut Output,
+        now: Time,
+    ) -> bool {
         if let Some((task, length)) = &mut self.task
             && let Poll::Ready(outcome) = task.as_mut().poll(cx)
         {
@@ -200,7 +208,7 @@ impl Session {
                 input.rewind(input.offset() + length as Offset);
             }
             if is_pinned {
-                return;
+                return true;
             }
         }
         let turn = &mut Collecting {
@@ -215,7 +223,7 @@ impl Session {
         if !self.pipeline.is_empty() {
             self.pipeline.collect(cx, turn);
         }
-        let Some(conversation) = &mut self.conversation else { return };
+        let Some(conversation) = &mut self.conversation else { return false };
         let subscriber_limit = self.services.limits.subscriber_output;
         let room = if conversation.is_subscribed() { subscriber_limit } else { MAX_UNREAD };
 
@@ -236,6 +244,7 @@ impl Session {
             (Some(conversation), _) => conversation.end(now),
             (None, _) => {}
         }
+        false
     }
 
     pub(super) fn unread_messages(limit: usize) -> Bytes {

@@ -203,3 +203,24 @@ fn a_server_that_is_loading_opens_it_until_its_data_is_back() {
         assert_eq!(direct.call("EXISTS cache:key"), 0);
     });
 }
+
+#[test]
+fn a_client_whose_pinned_link_is_ready_only_after_it_opens_is_answered() {
+    let redis = Redis::start(Flavour::any());
+    let relay = harness::Relay::start(redis.addr());
+    let sidecar = caching(LONG_TIMEOUT).upstream(relay.url()).start();
+    let mut client = sidecar.client();
+    client.ok("SET key value");
+    relay.hold(harness::Direction::FromRedis);
+    client.send("BLPOP queue 0");
+    let pinned = relay.link_that_sent("HELLO\r\n$1\r\n2\r\n");
+    relay.refuse();
+    let others = relay
+        .links()
+        .into_iter()
+        .filter(|link| link.addr() != pinned.addr());
+    others.for_each(|link| link.cut());
+    await_open(&sidecar);
+    pinned.release(harness::Direction::FromRedis);
+    assert!(client.reply().error().contains("not sent"));
+}
