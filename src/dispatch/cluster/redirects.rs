@@ -60,6 +60,8 @@ impl Lanes {
                 && parcels[at].bounce().is_none()
                 && keys.iter().any(|key| repeated_keys.contains(key));
             if is_early && !overtaken[at] {
+                // It may now show later values of its other keys too.
+                repeated_keys.extend(keys.iter().copied());
                 parcels[at].node = self.open_for(parcels[at].slot);
                 self.exchange(&mut parcels[at..=at]).await?;
             }
@@ -73,8 +75,9 @@ impl Lanes {
                     sleep((FIRST_PAUSE * (1 + late)).min(LONGEST_PAUSE)).await;
                 }
                 attempts += 1;
-                repeated_keys.extend(keys.iter().copied());
-                if self.resend(&mut parcels[at..], &overtaken[at..], bounce).await? > 1 {
+                let count = self.resend(&mut parcels[at..], &overtaken[at..], bounce).await?;
+                repeated_keys.extend(parcels[at..at + count].iter().flat_map(Parcel::keys));
+                if count > 1 {
                     overtaken = find_overtaken(parcels);
                 }
             }
