@@ -201,6 +201,11 @@ fn it_gives_every_feature() {
 }
 
 #[test]
+fn it_does_on_a_cluster_too() {
+    assert_every_feature_works(&Backend::cluster(Flavour::any()));
+}
+
+#[test]
 fn the_narrowed_patterns_keep_stale_copies_apart() {
     let narrowed = [
         "~nearside:stale:{*}cache:shop:*",
