@@ -77,7 +77,7 @@ pub const NEEDS: &[Need] = &[
         role: Role::App,
         when: When::CacheKeys,
         feature: "Checked fills",
-        rules: "+multi +exec +eval +get +del +unlink +pexpire +copy \
+        rules: "+multi +exec +eval +get +del +unlink +pexpire +copy +lrange +ltrim \
                 ~nearside:fill:* ~nearside:stale:* ~nearside:trial*",
         otherwise: "a fill takes more round trips, and gets no TTL spread or stale copy",
     },

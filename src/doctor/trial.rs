@@ -22,7 +22,7 @@ const ARGUMENTS: &[(&str, &str)] = &[
     ("client|caching", "YES"),
     ("pttl touch hkeys get mget del unlink", "KEY"),
     ("zscore hget hdel pexpire", "KEY x"),
-    ("zcount zrangebyscore", "KEY x x"),
+    ("zcount zrangebyscore lrange ltrim", "KEY x x"),
     ("georadius_ro", "KEY x x x x"),
     ("hpttl", "KEY FIELDS 1 x"),
     ("set", "KEY x NX XX GET"),
