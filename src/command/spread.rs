@@ -77,7 +77,7 @@ impl Command {
             // A right taken away on the primaries alone would come back with the next failover.
             "acl|setuser" | "acl|deluser" | "acl|load" => Refused,
             "shutdown" | "migrate" | "replicaof" | "slaveof" | "failover" | "client|pause"
-            | "client|unpause" => Refused,
+            | "client|unpause" | "client|unblock" | "client|kill" => Refused,
             _ if matches!(self.kind, Kind::Takeover | Kind::Monitor) => Refused,
             _ => One,
         }

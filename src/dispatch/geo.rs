@@ -287,9 +287,9 @@ impl GeoRequest<'_> {
 
     /// From then on, the search is like one that follows a reply from Redis.
     fn catch_up(&mut self) -> Option<Start> {
-        let caught_up = self.link.sender_in_any_db().ok()?.catch_up();
+        let (caught_up, _) = self.link.confirm(self.incoming.request.arg(1)).ok()?;
         self.link.count_delivery();
-        self.state.caught_up_until = self.incoming.offset + self.incoming.bytes.len() as Offset;
+        self.state.caught_up_until = self.incoming.confirmed_until(self.link);
         Some(try_again_after(caught_up))
     }
 

@@ -2,7 +2,10 @@
 
 use bytes::{Buf, BytesMut};
 
-use crate::resp::{Request, RequestScanner};
+use crate::{
+    resp::{Request, RequestScanner},
+    upstream::Link,
+};
 
 /// A count of bytes since the client connected.
 pub type Offset = u64;
@@ -12,8 +15,9 @@ pub struct Input {
     pub buffer: BytesMut,
     /// The client has finished sending.
     pub ended: bool,
-    /// Later requests of the same client stand elsewhere.
-    pub(super) is_followed: bool,
+    /// In a lane, whether the client has sent anything behind its oldest request. What this buffer
+    /// holds may be other parts of that one, and later ones may stand elsewhere.
+    pub(super) is_followed: Option<bool>,
     pub(super) scanner: RequestScanner,
     /// The offset of the start of `buffer`.
     pub(super) base: Offset,
@@ -30,6 +34,14 @@ pub(super) struct Incoming<'a> {
     pub bytes: &'a [u8],
 }
 
+impl Incoming<'_> {
+    /// How far the client's reads are covered by [`Link::confirm`] for this one.
+    pub(super) fn confirmed_until(&self, link: &Link) -> Offset {
+        let length = if link.is_in_cluster() { self.request.wire_len() } else { self.bytes.len() };
+        self.offset + length as Offset
+    }
+}
+
 impl Input {
     pub(super) fn rewind(&mut self, offset: Offset) {
         self.next = (offset - self.base) as usize;
@@ -42,7 +54,7 @@ impl Input {
 
     /// Whether anything, if only the end, follows the requests that have been started.
     pub(super) fn has_more(&self) -> bool {
-        self.next < self.buffer.len() || self.ended || self.is_followed
+        self.next < self.buffer.len() || self.ended
     }
 
     /// Drops the bytes before `offset`.

@@ -283,7 +283,7 @@ impl Pipeline {
             if let (Step::Waiting(_, followers), Some(holder)) = (&*step, turn.holder) {
                 holder.set_followed(match followers {
                     Followers::RunAhead => self.is_in_the_way,
-                    _ => has_followers || turn.input.has_more(),
+                    _ => turn.input.is_followed.unwrap_or(has_followers || turn.input.has_more()),
                 });
             }
             let written = turn.output.len();

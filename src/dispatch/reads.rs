@@ -74,9 +74,10 @@ impl Reader<'_> {
             return self.miss(read, &places, |reader| reader.forward(read));
         }
         if self.must_catch_up(incoming) {
-            let mut sender = self.link.sender_in_any_db().map_err(Refusal::Failed)?;
-            self.pipeline.push(Step::CatchUp(sender.catch_up()), sender.position() + 1);
-            self.pipeline.caught_up_until = incoming.offset + incoming.bytes.len() as Offset;
+            let key = read.command.routing_key(&read.request).unwrap_or_default();
+            let (confirmed, position) = self.link.confirm(key).map_err(Refusal::Failed)?;
+            self.pipeline.push(Step::CatchUp(confirmed), position);
+            self.pipeline.caught_up_until = incoming.confirmed_until(self.link);
         }
         let (found, missed) = self.look_up(read, incoming.offset);
         if missed.is_empty()

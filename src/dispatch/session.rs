@@ -400,7 +400,7 @@ impl Session {
     /// A client that has yet to be let into a cluster can ask any node that works.
     #[inline]
     pub(super) fn avoid_dead_node(&mut self) {
-        if self.client.user.is_none() && !self.node.health().is_closed() && self.is_idle() {
+        if self.client.user.is_none() && self.services.topology.is_cluster() && self.is_idle() {
             self.node = Arc::clone(&self.services.topology.home().node);
         }
     }

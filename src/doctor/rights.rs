@@ -136,7 +136,7 @@ pub const NEEDS: &[Need] = &[
         role: Role::Sidecar,
         when: When::Cluster,
         feature: "The slot map",
-        rules: "+cluster|slots +cluster|info",
+        rules: "+cluster|slots +cluster|shards +cluster|info",
         otherwise: "slots are learnt from redirects alone",
     },
     Need {

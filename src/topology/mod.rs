@@ -3,6 +3,7 @@
 //! There is one [`Shard`] until a server says that it is part of a cluster. From then on there is one
 //! for each primary: [`survey`] keeps them in step, and a [`Redirect`] corrects them in between.
 
+mod census;
 mod redirect;
 mod shard;
 mod survey;
@@ -13,11 +14,12 @@ use std::sync::{
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
+use census::Findings;
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 pub use redirect::Redirect;
 pub use shard::Shard;
-use tokio::{sync::watch, time::timeout};
+use tokio::sync::watch;
 pub use view::View;
 
 use crate::{
@@ -35,20 +37,10 @@ declare_metrics! {
     }
 }
 
+/// A node that has missed its heartbeats for this long is not waited for, if another will do.
+const SILENT_SHARD: std::time::Duration = std::time::Duration::from_millis(750);
 /// A move that has given no ASK for this long may have been called off and begun again.
 const MOVE_MEMORY: std::time::Duration = std::time::Duration::from_secs(1);
-
-/// Every primary of a cluster.
-pub struct Census {
-    /// In the order of their slots.
-    pub primaries: Vec<Arc<Shard>>,
-    /// Changes when any slot changes owner.
-    pub fingerprint: u64,
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("the cluster's nodes are not known: no node has answered CLUSTER SLOTS")]
-pub struct Unsurveyed;
 
 pub struct Topology {
     pub commons: Arc<Commons>,
@@ -65,8 +57,7 @@ pub struct Topology {
     corrected_at: AtomicTime,
     /// When each last gave ASK.
     moving_slots: Mutex<HashMap<KeySlot, Time>>,
-    /// When the last view was asked for, and its fingerprint.
-    surveyed: watch::Sender<Option<(Time, u64)>>,
+    findings: watch::Sender<Findings>,
 }
 
 impl Topology {
@@ -84,7 +75,7 @@ impl Topology {
             shards: RwLock::default(),
             corrected_at: AtomicTime::default(),
             moving_slots: Mutex::default(),
-            surveyed: watch::Sender::default(),
+            findings: watch::Sender::default(),
         };
         let first = Shard::open(&topology, 0, Arc::clone(&topology.seed));
         topology.shards.write().push(first);
@@ -137,32 +128,18 @@ impl Topology {
         primaries
     }
 
-    /// For a command that would be wrong on only some of the primaries. Waits for the first survey.
-    pub async fn census(&self) -> Result<Census, Unsurveyed> {
-        self.census_after(None).await
-    }
-
-    /// Likewise, from a survey that has yet to be made.
-    pub async fn fresh_census(&self) -> Result<Census, Unsurveyed> {
-        self.slots().doubt();
-        self.census_after(Some(Time::now())).await
-    }
-
-    async fn census_after(&self, moment: Option<Time>) -> Result<Census, Unsurveyed> {
-        let mut surveys = self.surveyed.subscribe();
-        let survey = surveys.wait_for(|survey| survey.map(|(asked_at, _)| asked_at) > moment);
-        let survey = timeout(self.commons.timeout(), survey).await;
-        let (_, fingerprint) = survey.ok().and_then(|survey| *survey.ok()?).ok_or(Unsurveyed)?;
-        let primaries = self.primaries().into_iter().map(|(_, shard)| shard).collect();
-        Ok(Census { primaries, fingerprint })
-    }
-
     /// Where a command with no key goes: a shard that works, and the same for every sidecar.
     pub fn home(&self) -> Arc<Shard> {
-        let shards = self.shards.read();
+        let (shards, now) = (self.shards.read(), Time::now());
         let rank = |shard: &&Arc<Shard>| {
             let health = shard.node.health();
-            (!health.is_closed(), !health.has_links(), shard.first_slot().unwrap_or(KeySlot::MAX))
+            let is_silent = now.since(shard.node.heard_at()) > SILENT_SHARD;
+            (
+                !health.is_closed(),
+                !health.has_links(),
+                is_silent,
+                shard.first_slot().unwrap_or(KeySlot::MAX),
+            )
         };
         Arc::clone(shards.iter().min_by_key(rank).unwrap_or(&shards[0]))
     }

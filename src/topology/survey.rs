@@ -1,17 +1,17 @@
 //! Keeps the slot map in step with the cluster, which announces no change of owner.
 
-use std::{collections::HashMap, hash::BuildHasher, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use tokio::{
     task::JoinSet,
     time::{Instant, sleep_until, timeout},
 };
 
-use super::{Shard, Topology, view::View};
+use super::{Findings, SILENT_SHARD, Shard, Topology, view::View};
 use crate::{
     breaker::State,
     clock::Time,
-    config::Address,
+    config::{Address, Credentials},
     resp::Frame,
     telemetry::Throttle,
     upstream::{KeySlot, LinkError, SLOTS, Wire},
@@ -27,12 +27,12 @@ const LEAST_PAUSE: Duration = Duration::from_millis(20);
 const REFUSED_PERIOD: Duration = Duration::from_secs(30);
 /// If nobody has shown the highest epoch for this long, the cluster has been built anew.
 const EPOCH_MEMORY: Duration = Duration::from_secs(10);
-/// A node that owns no slot and has missed its heartbeats for this long is not waited for.
-const SILENT_SHARD: Duration = Duration::from_millis(750);
+
 const IDLE_SHARD: Duration = Duration::from_secs(30);
 
 struct Answer {
     address: Address,
+    credentials: Option<Credentials>,
     asked_at: Time,
     outcome: Result<(Wire, View), LinkError>,
 }
@@ -43,10 +43,11 @@ struct Survey<'a> {
     wires: HashMap<Address, Option<Wire>>,
     questions: JoinSet<Answer>,
     turn: usize,
-    last: View,
+    last: Arc<View>,
     /// When the question was put that gave that view.
     last_asked_at: Time,
-    refused_until: Time,
+    /// Those whom Redis has refused the question, and until when they are not tried again.
+    refused: Vec<(Option<Credentials>, Time)>,
     refusal_log: Throttle,
 }
 
@@ -106,18 +107,25 @@ fn is_down(shard: &Arc<Shard>) -> bool {
 
 impl<'a> Survey<'a> {
     fn new(topology: &'a Topology) -> Self {
-        let (wires, questions, turn, last, last_asked_at, refused_until, refusal_log) =
+        let (wires, questions, turn, last, last_asked_at, refused, refusal_log) =
             Default::default();
-        Self { topology, wires, questions, turn, last, last_asked_at, refused_until, refusal_log }
+        Self { topology, wires, questions, turn, last, last_asked_at, refused, refusal_log }
     }
 
     /// Primaries that work take turns. While none answers, so do the replicas and the first address.
     fn ask_next(&mut self) {
         let (topology, now) = (self.topology, Time::now());
         let shards = topology.shards();
-        if now < self.refused_until {
+        self.refused.retain(|(_, until)| now < *until);
+        let mut logins = shards.iter().flat_map(|shard| shard.node.known_logins()).peekable();
+        let is_nobody_known = logins.peek().is_none();
+        let is_unrefused =
+            |login: &Option<Credentials>| self.refused.iter().all(|(one, _)| one != login);
+        let Some(credentials) = logins.chain(is_nobody_known.then_some(None)).find(is_unrefused)
+        else {
+            topology.findings.send_replace(Findings::Refused);
             return self.forget_dead_owners(&shards);
-        }
+        };
         let working = shards.iter().filter(|shard| !is_down(shard));
         let mut addresses: Vec<_> = working.map(|shard| shard.node.dialer().address()).collect();
         if addresses.is_empty() || now.since(self.last_asked_at) > 2 * PERIOD {
@@ -134,7 +142,7 @@ impl<'a> Survey<'a> {
         let kept = self.wires.insert(address.clone(), None).flatten();
         let (dialer, patience) =
             (topology.seed.sibling(address.clone()), topology.commons.timeout());
-        let credentials = shards.iter().find_map(|shard| shard.node.any_credentials());
+
         self.questions.spawn(async move {
             let asking = async {
                 let mut wire = match kept {
@@ -146,11 +154,11 @@ impl<'a> Survey<'a> {
             };
             let outcome =
                 timeout(patience, asking).await.unwrap_or(Err(LinkError::Silent(patience)));
-            Answer { address, asked_at: now, outcome }
+            Answer { address, credentials, asked_at: now, outcome }
         });
     }
 
-    fn on_answer(&mut self, Answer { address, asked_at, outcome }: Answer) {
+    fn on_answer(&mut self, Answer { address, credentials, asked_at, outcome }: Answer) {
         self.wires.remove(&address);
         match outcome {
             Ok((wire, view)) => {
@@ -158,7 +166,7 @@ impl<'a> Survey<'a> {
                 self.consider(view, asked_at);
             }
             Err(LinkError::Refused(cause)) if is_barred(Frame(&cause)) => {
-                self.refused_until = asked_at + REFUSED_PERIOD;
+                self.refused.push((credentials, asked_at + REFUSED_PERIOD));
                 if self.refusal_log.allows_once() {
                     tracing::warn!(
                         cause = %Frame(&cause).lossy_text(),
@@ -182,9 +190,8 @@ impl<'a> Survey<'a> {
         if view.ranges != self.last.ranges || corrected_at >= self.last_asked_at {
             self.topology.adopt(&view);
         }
-        let fingerprint = foldhash::quality::FixedState::default().hash_one(&view.ranges);
-        self.topology.surveyed.send_replace(Some((asked_at, fingerprint)));
-        (self.last, self.last_asked_at) = (view, asked_at);
+        (self.last, self.last_asked_at) = (Arc::new(view), asked_at);
+        self.topology.findings.send_replace(Findings::View(Arc::clone(&self.last), asked_at));
     }
 
     /// With no view to be had, only a redirect from a live node can name a dead one's successor.

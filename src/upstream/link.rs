@@ -21,9 +21,10 @@ use super::{
 };
 use crate::{
     admission::Admission,
-    cache::{Garbage, Partition, Reserve},
+    cache::{Garbage, Partition, Position, Reserve},
     clock::{AtomicTime, Time},
     config::Credentials,
+    resp::{Frame, write},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -224,6 +225,28 @@ impl Link {
         if let Ok(caught_up) = self.sender_in_any_db().map(|mut sender| sender.catch_up()) {
             let _ = caught_up.await;
         }
+    }
+
+    /// For a linearizable read of `key`: resolves once L1 has applied every write to it so far, and gives
+    /// the position where that is true. In a cluster it proves nothing about other keys.
+    pub fn confirm(
+        self: &Arc<Self>,
+        key: &[u8],
+    ) -> Result<(oneshot::Receiver<()>, Position), LinkError> {
+        let mut sender = self.sender_in_any_db()?;
+        if !self.is_in_cluster() {
+            return Ok((sender.catch_up(), sender.position() + 1));
+        }
+        // A node that has lost the key's slot may say nothing until it is asked for the key.
+        let (link, (release, released)) = (Arc::clone(self), oneshot::channel::<()>());
+        let encode = |out: &mut Vec<u8>| write::command(out, &[b"PTTL", key]);
+        sender.send_aside(1, encode, move |replies| {
+            if replies.is_ok_and(|replies| Frame(&replies[0]).is_error_starting("MOVED")) {
+                link.flush();
+            }
+            drop(release);
+        });
+        Ok((released, sender.position() + 1))
     }
 
     /// Whether its user may run the scripts that check leases' markers, if that is known.

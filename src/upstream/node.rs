@@ -154,16 +154,15 @@ impl Node {
         }
     }
 
-    /// The upstream URL's, or else some that Redis has accepted from a client.
-    pub fn any_credentials(&self) -> Option<Credentials> {
-        let own = self.housekeeping().and_then(|link| link.credentials.clone());
-        own.or_else(|| {
-            self.users
-                .lock()
-                .values()
-                .filter(|user| user.is_accepted())
-                .find_map(|user| user.credentials().cloned())
-        })
+    /// The upstream URL's credentials, and then each login that Redis has accepted from a client.
+    pub fn known_logins(&self) -> Vec<Option<Credentials>> {
+        let users = self.users.lock();
+        let clients = users.values().filter(|user| user.is_accepted()).map(|user| user.link());
+        self.housekeeping()
+            .into_iter()
+            .chain(clients)
+            .map(|link| link.credentials.clone())
+            .collect()
     }
 
     pub fn peers(&self) -> &Peers {

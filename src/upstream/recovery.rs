@@ -119,11 +119,11 @@ impl Node {
 
     /// As a user if there is one, since a server tells a stranger nothing of its state.
     async fn probe(&self) -> Result<(), LinkError> {
-        let mut wire =
-            match Wire::log_in(&self.endpoint.dialer, self.any_credentials().as_ref()).await {
-                Err(error) if error.is_denial() => return Ok(()),
-                wire => wire?,
-            };
+        let credentials = self.known_logins().into_iter().flatten().next();
+        let mut wire = match Wire::log_in(&self.endpoint.dialer, credentials.as_ref()).await {
+            Err(error) if error.is_denial() => return Ok(()),
+            wire => wire?,
+        };
         wire.queue(&hello(Protocol::Resp3, None));
         wire.queue(&[b"PING"]);
         require_fit(&self.endpoint, &wire.reply().await?)?;

@@ -304,3 +304,40 @@ fn requests_sent_before_the_client_finished_still_run() {
     client.finish_sending();
     assert_eq!(client.read_until_closed(), b"+OK\r\n+OK\r\n:2\r\n");
 }
+
+#[test]
+fn the_nodes_are_found_with_the_rights_of_any_client() {
+    let cluster = Cluster::start(Flavour::any());
+    for node in &cluster.nodes {
+        node.client().ok("ACL SETUSER admin on >secret ~* +@all");
+        node.client().ok("ACL SETUSER default -cluster");
+    }
+    let sidecar = sidecar(cluster.url());
+    let mut client = sidecar.client();
+    client.ok("MSET a 1 b 2");
+    assert!(
+        client
+            .call("DBSIZE")
+            .error()
+            .contains("may not run CLUSTER SLOTS")
+    );
+    client.ok("AUTH admin secret");
+    eventually("it counts", || client.call("DBSIZE") == 2);
+}
+
+#[test]
+fn every_key_of_a_split_mget_waits_for_its_fill() {
+    let cluster = Cluster::start(Flavour::any());
+    let rule =
+        "[[rule]]\nname = 'all'\nkeys = 'cache:*'\ncache = true\nwait = '10s'\nlease = '20s'";
+    let sidecar = nearside().upstream(cluster.url()).config(rule).start();
+    let keys: Vec<_> = (0..12).map(|number| format!("cache:{number}")).collect();
+    let mget = format!("MGET {}", keys.join(" "));
+    let (mut holder, mut waiter) = (sidecar.client(), sidecar.client());
+    holder.call("DBSIZE");
+    assert!(holder.call(&mget).items().iter().all(|item| item.is_nil()));
+    waiter.send(&mget);
+    eventually("it waits", || sidecar.info().number("lease_waits") > 0);
+    keys.iter().for_each(|key| holder.ok(["SET", key, "value"]));
+    assert_eq!(waiter.reply().items(), ["value"; 12]);
+}

@@ -22,6 +22,8 @@ fn one_dead_shard_does_not_stop_the_others() {
         assert_eq!(warm(client, ["GET", &live]), "2");
         assert!(client.call(["MGET", &live, &dead]).is_error());
         assert!(client.call("DBSIZE").is_error());
+        let partial = client.call(["MSET", &live, "3", &dead, "3"]);
+        assert!(partial.error().contains("ran for only some of its slots"));
     }
 }
 
@@ -46,4 +48,16 @@ fn a_sidecar_that_is_given_a_replica_finds_the_primaries() {
         client.ok(["SET", &key, "1"]);
         assert_eq!(warm(&mut client, ["GET", &key]), "1");
     }
+}
+
+#[test]
+fn a_frozen_first_node_does_not_keep_new_clients_from_the_others() {
+    let (cluster, sidecar) = clustered(Flavour::any());
+    let key = cluster.key_on(2, "key");
+    sidecar
+        .client()
+        .pipeline([&["DBSIZE"][..], &["SET", &key, "1"]]);
+    cluster.nodes[0].pause();
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    assert_eq!(sidecar.client().call(["GET", &key]), "1");
 }

@@ -1,9 +1,9 @@
 //! Slots that change owner, or are on their way.
 
-use harness::{Cluster, Flavour, Redis, eventually, on_every_flavour, within};
+use harness::{Cluster, Flavour, Protocol, Redis, eventually, on_every_flavour, within};
 
 use super::{begin_moving, clustered, move_away};
-use crate::support::warm;
+use crate::support::{nearside, warm};
 
 #[test]
 fn a_moved_slot_drops_its_entries_and_its_cached_nils() {
@@ -177,4 +177,97 @@ fn a_new_node_is_used_once_it_has_a_slot() {
     cluster.move_slot(Cluster::slot("k"), new);
     assert_eq!(client.call("INCR k").int(), 2);
     assert_eq!(client.call("DBSIZE").int(), 1);
+}
+
+#[test]
+fn a_read_that_got_ahead_of_a_redirected_write_does_not_miss_it() {
+    let (cluster, sidecar) = clustered(Flavour::any());
+    let mut client = sidecar.client();
+    client.ok("MSET {k}1 old {k}3 old");
+    let (from, to) = begin_moving(&cluster, "k");
+    client.send_all([
+        "MSET {k}1 new {k}2 new",
+        "MGET {k}1 {k}3",
+        "SET {k}3 last",
+        "GET {k}1",
+    ]);
+    eventually("the last write has run", || {
+        cluster.nodes[from].client().call("GET {k}3") == "last"
+    });
+    cluster.finish_move(Cluster::slot("k"), from, to);
+    assert_eq!(client.reply(), "OK");
+    assert!(client.reply().error().starts_with("TRYAGAIN"));
+    assert_eq!([client.reply(), client.reply()], ["OK", "new"]);
+}
+
+#[test]
+fn redirected_reads_wait_for_a_client_that_is_slow_to_read() {
+    let cluster = Cluster::start(Flavour::any());
+    let sidecar = nearside()
+        .upstream(cluster.url())
+        .config("limits.unread_replies = '4MiB'")
+        .start();
+    let (mut client, value) = (sidecar.client(), "x".repeat(300_000));
+    begin_moving(&cluster, "k");
+    client.ok(["SET", "k", &value]);
+    assert!(
+        client
+            .pipeline(["GET k"; 40])
+            .iter()
+            .all(|reply| reply.text() == value)
+    );
+}
+
+#[test]
+fn a_node_that_is_importing_its_first_slot_is_counted_and_flushed() {
+    let (mut cluster, sidecar) = clustered(Flavour::any());
+    let (mut client, slot) = (sidecar.client(), Cluster::slot("k"));
+    client.ok("SET k 1");
+    let (from, new) = (cluster.owner("k"), cluster.add_node());
+    cluster.begin_move(slot, from, new);
+    cluster.move_keys(slot, from, new, 1);
+    eventually("the key is counted", || client.call("DBSIZE") == 1);
+    client.ok("FLUSHALL");
+    assert!(client.call("GET k").is_nil());
+}
+
+#[test]
+fn strict_mode_sees_a_write_straight_after_an_atomic_migration() {
+    let cluster = Cluster::start(Flavour::Redis8);
+    let sidecar = nearside()
+        .upstream(cluster.url())
+        .args(["--consistency", "strict"])
+        .start();
+    let mut client = sidecar.client();
+    for round in 0..4 {
+        let key = cluster.key_on(0, &format!("round{round}:"));
+        let (slot, mut source) = (Cluster::slot(&key), cluster.nodes[0].client());
+        client.ok(["SET", &key, "old"]);
+        assert_eq!(warm(&mut client, ["GET", &key]), "old");
+        let mut target = cluster.nodes[1].client();
+        eventually("the move begins", || {
+            !target
+                .call(format!("CLUSTER MIGRATION IMPORT {slot} {slot}"))
+                .is_error()
+        });
+        eventually("the slot has moved", || {
+            source.call(["GET", &key]).is_error()
+        });
+        target.ok(["SET", &key, "new"]);
+        assert_eq!(client.call(["GET", &key]), "new");
+    }
+}
+
+#[test]
+fn a_subscriber_that_is_blocked_on_a_moved_slot_still_gets_messages() {
+    let (cluster, sidecar) = clustered(Flavour::any());
+    let mut client = sidecar.client().speaking(Protocol::Resp3);
+    client.send_all(["SUBSCRIBE news", "BLPOP queue 0"]);
+    client.push();
+    let to = move_away(&cluster, "queue");
+    eventually("it blocks on the new owner", || {
+        cluster.nodes[to].info().number("blocked_clients") == 1
+    });
+    sidecar.client().call("PUBLISH news hello");
+    assert_eq!(client.push().items()[2], "hello");
 }

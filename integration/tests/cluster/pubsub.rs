@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use harness::{Flavour, Protocol, Redis, on_every_flavour};
+use harness::{Cluster, Flavour, Protocol, Redis, on_every_flavour};
 
 use super::{clustered, move_away, spread_keys};
 use crate::differential::Pair;
+use crate::support::sidecar;
 
 #[test]
 fn a_subscriber_sees_what_it_would_on_one_server() {
@@ -72,5 +73,27 @@ fn keyspace_notifications_come_from_every_primary_or_the_client_is_closed() {
 
     let new = cluster.add_node();
     cluster.move_slot(0, new);
+    assert_eq!(subscriber.read_until_closed(), b"");
+}
+
+#[test]
+fn a_subscriber_is_closed_when_its_node_leaves_the_cluster() {
+    let cluster = Cluster::with_replicas(Flavour::any());
+    let sidecar = sidecar(cluster.url());
+    let (mut subscriber, id) = (sidecar.client(), cluster.id(0));
+    subscriber.call("SUBSCRIBE __keys_rotated");
+    assert_eq!(
+        sidecar
+            .client()
+            .call("PUBSUB NUMSUB __keys_rotated")
+            .items()[1],
+        1
+    );
+    cluster.fail_over_to(3);
+    cluster.await_agreement();
+    cluster.nodes[0].client().ok("CLUSTER RESET");
+    for node in &cluster.nodes[1..] {
+        node.client().ok(["CLUSTER", "FORGET", &id]);
+    }
     assert_eq!(subscriber.read_until_closed(), b"");
 }

@@ -9,7 +9,7 @@ use smallvec::{SmallVec, smallvec};
 use super::{merge, parcel::Parcel};
 use crate::{
     command::{Command, Kind, Merge, Spread, lookup},
-    resp::{Output, Request, RequestLimits, RequestScanner, write},
+    resp::{Frame, Output, Request, RequestLimits, RequestScanner, write},
     upstream::{KeySlot, NodeId, slot_of},
 };
 
@@ -78,10 +78,24 @@ impl Errand {
         let replies = self.parcels.iter().flat_map(|parcel| &parcel.replies);
         match &self.split {
             None => replies.for_each(|reply| output.push_shared(reply)),
+            Some(_) if let Some(cause) = self.partial_failure() => {
+                let text =
+                    format!("the command ran for only some of its slots; for another: {cause}");
+                output.push(&write::refusal(text));
+            }
             Some((merge, share_of_key)) => {
                 merge::write(*merge, &replies.cloned().collect::<Vec<_>>(), share_of_key, output)
             }
         }
+    }
+
+    /// The sidecar's own errors say that a command did not run, which is true of their part alone.
+    fn partial_failure(&self) -> Option<String> {
+        let replies =
+            || self.parcels.iter().flat_map(|parcel| &parcel.replies).map(|one| Frame(one));
+        let error = replies().find(|reply| reply.is_error())?.lossy_text();
+        let (_, cause) = error.split_once(" nearside: ")?;
+        (!self.only_reads() && !replies().all(Frame::is_error)).then(|| cause.to_owned())
     }
 
     /// The one slot and node that it needs, unless it is split.
@@ -89,7 +103,7 @@ impl Errand {
         if let [only] = &self.parcels[..] { Some((only.slot, only.node)) } else { None }
     }
 
-    fn only_reads(&self) -> bool {
+    pub fn only_reads(&self) -> bool {
         self.parcels[0].only_reads
     }
 

@@ -91,7 +91,7 @@ impl Lane {
 
     /// Tells a read that waits for a lease what stands behind it on other lanes.
     pub fn set_followed(&mut self, is_followed: bool, is_in_the_way: bool) {
-        self.input.is_followed = is_followed;
+        self.input.is_followed = Some(is_followed);
         self.session.pipeline.is_in_the_way |= is_in_the_way && !self.session.pipeline.is_empty();
     }
 
@@ -110,6 +110,10 @@ impl Lane {
 
     pub fn is_closed(&self) -> bool {
         self.turn == Turn::Close
+    }
+
+    fn is_revoked(&self) -> bool {
+        self.session.client.user.as_ref().is_none_or(|user| user.link().is_revoked())
     }
 
     /// Whether a new lane should take its place.
@@ -151,8 +155,11 @@ impl Lane {
 
     /// The next reply that is owed. The lane must have been polled.
     pub fn reply(&mut self, cx: &mut Context<'_>) -> Poll<Result<Bytes, Lost>> {
-        let Some(reply) = self.failure().cloned().or_else(|| self.frame(cx)) else {
-            return if self.is_closed() { Poll::Ready(Err(Lost)) } else { Poll::Pending };
+        let reply = match self.failure().cloned().or_else(|| self.frame(cx)) {
+            Some(reply) => reply,
+            None if !self.is_closed() => return Poll::Pending,
+            None if self.input.ended || self.is_revoked() => return Poll::Ready(Err(Lost)),
+            None => LinkError::Closed.in_flight().reply(),
         };
         self.owed -= 1;
         if self.owed == 0 {

@@ -1,6 +1,7 @@
 //! All that one client has open in a cluster.
 
 use std::{
+    collections::VecDeque,
     future::poll_fn,
     sync::Arc,
     task::{Context, Poll, ready},
@@ -10,6 +11,7 @@ use bytes::Bytes;
 
 use super::{
     Lost,
+    flight::Errand,
     lane::{Identity, Lane},
     parcel::Parcel,
     pubsub::Subscriber,
@@ -30,6 +32,8 @@ pub struct Lanes {
     pub subscriber: Option<Box<Subscriber>>,
     /// A lane that took writes is gone, so WAIT cannot vouch for them.
     pub has_lost_writes: bool,
+    /// Reads that must be sent again, ahead of any new request.
+    pub postponed: VecDeque<Errand>,
     /// By node.
     lanes: Vec<Option<Box<Lane>>>,
 }
@@ -47,8 +51,10 @@ impl Lanes {
         };
         let mut first = Lane::unauthenticated(&identity, &session.node);
         first.session.client.user.clone_from(&client.user);
-        let (watch, transaction, subscriber, has_lost_writes, lanes) = Default::default();
-        let mut lanes = Self { identity, watch, transaction, subscriber, has_lost_writes, lanes };
+        let (watch, transaction, subscriber, has_lost_writes, postponed, lanes) =
+            Default::default();
+        let mut lanes =
+            Self { identity, watch, transaction, subscriber, has_lost_writes, postponed, lanes };
         *lanes.place(session.node.id()) = Some(first);
         Box::new(lanes)
     }

@@ -23,7 +23,7 @@ pub use router::Router;
 
 const CROSSSLOT: &[u8] = b"-CROSSSLOT Keys in request don't hash to the same slot\r\n";
 
-/// A lane has closed, with replies owed or with state that the client relies on. The client is
+/// A lane has closed, with state that the client relies on or because its user is gone. The client is
 /// closed too, as it would be by its own node.
 #[derive(Debug)]
 struct Lost;

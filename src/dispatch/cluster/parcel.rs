@@ -72,6 +72,10 @@ impl Parcel {
         }
     }
 
+    pub fn reply_size(&self) -> usize {
+        self.replies.iter().map(Bytes::len).sum()
+    }
+
     pub fn last_reply(&self) -> Bytes {
         self.replies.last().cloned().unwrap_or_default()
     }

@@ -28,14 +28,14 @@ use crate::{
     upstream::{KeySlot, Node, slot_of},
 };
 
-const NOTIFICATIONS: &[u8] = b"__key";
+const NOTIFICATIONS: [&[u8]; 2] = [b"__keyspace@", b"__keyevent@"];
 const MAX_REDIRECTS: usize = 4;
 const COVERAGE_CHECK_EVERY: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct Subscriber {
     posts: Vec<Post>,
-    /// Set while it hears keyspace notifications, which a new primary would keep from it.
+    /// A node that has left the cluster, or a new primary, keeps messages from it without a sign.
     coverage_check: Option<Interval>,
 }
 
@@ -80,10 +80,17 @@ impl Subscriber {
         }
         let mut is_intact = !self.posts.iter().any(|post| post.lane.is_closed());
         while self.coverage_check.as_mut().is_some_and(|check| check.poll_tick(cx).is_ready()) {
-            let is_heard = |node| self.posts.iter().any(|one| one.is_on(node) && one.hears_events);
-            is_intact &= topology.primaries().iter().all(|(_, shard)| is_heard(&shard.node));
+            is_intact &= self.hears_all(topology);
         }
         is_intact.then_some(()).ok_or(Lost)
+    }
+
+    fn hears_all(&self, topology: &Topology) -> bool {
+        let is_heard = |node| self.posts.iter().any(|one| one.is_on(node) && one.hears_events);
+        let mut main = self.posts.iter().filter(|post| post.is_main);
+        main.all(|post| topology.may_be_member(&post.lane.session.node))
+            && (self.posts.iter().all(|post| !post.hears_events)
+                || topology.primaries().iter().all(|(_, shard)| is_heard(&shard.node)))
     }
 
     fn pass_on(&mut self, at: usize, frame: &Bytes, output: &mut Output) {
@@ -214,25 +221,25 @@ impl Subscriber {
         let topology = &identity.services.topology;
         let mut events: Vec<&[u8]> = vec![&job.args[0]];
         events.extend(
-            job.args[1..].iter().map(|one| &one[..]).filter(|one| one.starts_with(NOTIFICATIONS)),
+            job.args[1..].iter().map(|one| &one[..]).filter(|one| names_notifications(one)),
         );
-        let mut others = Vec::new();
-        if matches!(job.kind, Kind::Subscribe(_)) && events.len() > 1 {
-            match topology.census().await {
-                Ok(census) => others = census.primaries,
-                Err(unknown) => return Ok(Some(write::refusal(unknown))),
-            }
-        }
+        // Awaited in any case: until then, the only node known may go by another name in the cluster.
+        let wants_events = matches!(job.kind, Kind::Subscribe(_)) && events.len() > 1;
+        let others = match topology.census().await {
+            Ok(census) if wants_events => census.primaries,
+            Err(unknown) if wants_events => return Ok(Some(write::refusal(unknown))),
+            _ => Vec::new(),
+        };
         let main = self.posts.iter().position(|post| post.is_main);
         let main = main.unwrap_or_else(|| self.post_on(&topology.home().node, identity));
         self.posts[main].is_main = true;
+        self.coverage_check.get_or_insert_with(|| interval(COVERAGE_CHECK_EVERY));
         if let Some(refusal) = self.ask(main, &job.request(), output).await? {
             return Ok(Some(refusal));
         }
         for shard in others {
             let at = self.post_on(&shard.node, identity);
             self.posts[at].hears_events = true;
-            self.coverage_check.get_or_insert_with(|| interval(COVERAGE_CHECK_EVERY));
         }
         if events.len() > 1 || job.args.len() == 1 {
             for at in (0..self.posts.len()).filter(|at| *at != main) {
@@ -245,6 +252,16 @@ impl Subscriber {
         }
         Ok(None)
     }
+}
+
+/// Whether a channel or a pattern is meant for keyspace notifications.
+fn names_notifications(name: &[u8]) -> bool {
+    let before_wildcard = memchr::memchr3(b'*', b'?', b'[', name).map(|end| &name[..end]);
+    let opens = |prefix: &[u8]| {
+        before_wildcard
+            .is_some_and(|start| start.starts_with(b"__key") && prefix.starts_with(start))
+    };
+    NOTIFICATIONS.into_iter().any(|prefix| name.starts_with(prefix) || opens(prefix))
 }
 
 fn out_of_context(job: &Job) -> Bytes {

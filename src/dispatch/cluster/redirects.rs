@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use foldhash::HashSet;
-use tokio::time::{Instant, sleep};
+use foldhash::{HashMap, HashSet};
+use tokio::time::sleep;
 
 use super::{
     Lost,
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::resp::{Output, RequestScanner, write};
 
-/// After this long, the client is told to try again itself.
+/// After pauses that add up to this, the client is told to try again itself.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// MOVED and then ASK need no pause. More means that nodes disagree, or keys are on their way.
 const PROMPT_ATTEMPTS: u32 = 2;
@@ -25,15 +25,26 @@ const NOT_RUN: &[u8] =
     b"-TRYAGAIN nearside: the key's slot is moving, and the command did not run\r\n";
 
 impl Lanes {
-    /// Finishes a flight whose first errand has bounced, and gives all its replies.
+    /// Finishes a flight whose first errand has bounced, and gives the replies. Reads at its end are
+    /// postponed instead, since their replies could be huge and are not wanted yet.
     pub async fn recover(&mut self, mut errands: Vec<Errand>) -> Result<Bytes, Lost> {
+        let needed = 1 + errands.iter().rposition(|errand| !errand.only_reads()).unwrap_or(0);
+        let (limit, mut held) = (self.identity.services.limits.unread_replies, 0);
+        for (at, errand) in errands.iter_mut().enumerate() {
+            self.await_replies(&mut errand.parcels).await?;
+            if at >= needed {
+                errand.parcels.iter_mut().for_each(|parcel| parcel.replies.clear());
+            }
+            held += errand.parcels.iter().map(Parcel::reply_size).sum::<usize>();
+            (held <= limit).then_some(()).ok_or(Lost)?;
+        }
+        self.postponed.extend(errands.drain(needed..));
         let sizes: Vec<_> = errands.iter().map(|errand| errand.parcels.len()).collect();
         let mut parcels: Vec<_> =
             errands.iter_mut().flat_map(|one| one.parcels.drain(..)).collect();
-        self.await_replies(&mut parcels).await?;
-        self.redeliver(&mut parcels).await?;
+        self.redeliver(&mut parcels, limit - held).await?;
         let (mut parcels, mut output) = (parcels.into_iter(), Output::default());
-        for (errand, size) in errands.iter_mut().zip(sizes) {
+        for (mut errand, size) in errands.into_iter().zip(sizes) {
             errand.parcels.extend(parcels.by_ref().take(size));
             errand.answer(&mut output);
         }
@@ -45,42 +56,55 @@ impl Lanes {
         parcel.node = self.open_for(parcel.slot);
         let parcels = std::slice::from_mut(&mut parcel);
         self.exchange(parcels).await?;
-        self.redeliver(parcels).await?;
+        self.redeliver(parcels, usize::MAX).await?;
         Ok(parcel)
     }
 
     /// Runs those that have bounced, in order, and again any read that got ahead of one of them.
-    async fn redeliver(&mut self, parcels: &mut [Parcel]) -> Result<(), Lost> {
-        let mut repeated_keys = HashSet::default();
-        let mut overtaken = find_overtaken(parcels);
-        let deadline = Instant::now() + PATIENCE;
+    /// Their new replies may take `room` bytes.
+    async fn redeliver(&mut self, parcels: &mut [Parcel], mut room: usize) -> Result<(), Lost> {
+        let (mut overtaken, mut paused) = (find_overtaken(parcels), Duration::ZERO);
+        // Sendings are numbered. A reply must come from none earlier than those of the parcels ahead
+        // of it that share a key.
+        let (mut sendings, mut sent_in) = (0, vec![0; parcels.len()]);
+        let mut latest = HashMap::default();
         for at in 0..parcels.len() {
-            let keys = parcels[at].keys();
+            let (keys, old_size) = (parcels[at].keys(), parcels[at].reply_size());
             let is_early = parcels[at].only_reads
                 && parcels[at].bounce().is_none()
-                && keys.iter().any(|key| repeated_keys.contains(key));
-            if is_early && !overtaken[at] {
-                // It may now show later values of its other keys too.
-                repeated_keys.extend(keys.iter().copied());
+                && keys.iter().any(|key| latest.get(key) > Some(&sent_in[at]));
+            if is_early && overtaken[at] {
+                parcels[at].fail(Bytes::from_static(NOT_RUN));
+            } else if is_early {
                 parcels[at].node = self.open_for(parcels[at].slot);
                 self.exchange(&mut parcels[at..=at]).await?;
+                sendings += 1;
+                sent_in[at] = sendings;
             }
-            let mut attempts = 0;
+            let mut attempts = 0u32;
             while let Some(bounce) = self.confirmed_bounce(&parcels[at]).await? {
-                if overtaken[at] || (attempts >= PROMPT_ATTEMPTS && Instant::now() > deadline) {
+                if overtaken[at] || (attempts >= PROMPT_ATTEMPTS && paused > PATIENCE) {
                     parcels[at].fail(Bytes::from_static(NOT_RUN));
                     break;
                 }
                 if let Some(late) = attempts.checked_sub(PROMPT_ATTEMPTS) {
-                    sleep((FIRST_PAUSE * (1 + late)).min(LONGEST_PAUSE)).await;
+                    let pause = (FIRST_PAUSE * (1 + late)).min(LONGEST_PAUSE);
+                    paused += pause;
+                    sleep(pause).await;
                 }
-                attempts += 1;
                 let count = self.resend(&mut parcels[at..], &overtaken[at..], bounce).await?;
-                repeated_keys.extend(parcels[at..at + count].iter().flat_map(Parcel::keys));
+                (attempts, sendings) = (attempts + 1, sendings + 1);
+                sent_in[at..at + count].fill(sendings);
                 if count > 1 {
                     overtaken = find_overtaken(parcels);
                 }
             }
+            for key in keys {
+                let sending = latest.entry(key).or_insert(0);
+                *sending = sent_in[at].max(*sending);
+            }
+            room =
+                room.checked_sub(parcels[at].reply_size().saturating_sub(old_size)).ok_or(Lost)?;
         }
         Ok(())
     }

@@ -14,6 +14,7 @@ use super::{
     job::Job,
     lanes::Lanes,
     parcel::Parcel,
+    pubsub::Subscriber,
 };
 use crate::{
     clock::Time,
@@ -40,6 +41,8 @@ pub struct Router {
     lanes: Option<Box<Lanes>>,
     /// With whether it may wait for as long as it likes.
     task: Option<(Task, bool)>,
+    /// Taken from the lanes while they follow redirects, which a blocked command may do for long.
+    subscriber: Option<Box<Subscriber>>,
     flight: Flight,
     stop: Stop,
     closing: bool,
@@ -70,6 +73,7 @@ impl Router {
 
             lanes: Some(Lanes::succeeding(session)),
             task: None,
+            subscriber: None,
             flight: Flight::default(),
             stop: Stop::NoneLeft,
             closing: false,
@@ -99,7 +103,10 @@ impl Router {
 
     pub fn is_idle(&self) -> bool {
         self.flight.is_empty()
-            && self.lanes.as_ref().is_some_and(|lanes| lanes.transacting_on().is_none())
+            && self
+                .lanes
+                .as_ref()
+                .is_some_and(|lanes| lanes.transacting_on().is_none() && lanes.postponed.is_empty())
     }
 
     pub fn is_blocked(&self) -> bool {
@@ -122,7 +129,10 @@ impl Router {
     ) -> Result<(), Lost> {
         loop {
             if let Some((task, _)) = &mut self.task {
-                let Poll::Ready((lanes, reply)) = task.as_mut().poll(cx) else { return Ok(()) };
+                let Poll::Ready((mut lanes, reply)) = task.as_mut().poll(cx) else {
+                    return pass_on_messages(cx, &mut self.subscriber, &self.services, output);
+                };
+                lanes.subscriber = lanes.subscriber.or(self.subscriber.take());
                 (self.task, self.lanes) = (None, Some(lanes));
                 output.push_shared(&reply?);
             }
@@ -156,14 +166,7 @@ impl Router {
                 lane.finish_sending();
             }
         })?;
-        if let Some(subscriber) = &mut lanes.subscriber {
-            let limit = self.services.limits.subscriber_output;
-            subscriber.poll(cx, &self.services.topology, output, limit)?;
-            if output.len() >= limit {
-                output.push(&Session::unread_messages(limit));
-                return Poll::Ready(Err(Lost));
-            }
-        }
+        pass_on_messages(cx, &mut lanes.subscriber, &self.services, output)?;
         while output.len() < MAX_UNREAD
             && let Some(errand) = self.flight.front()
         {
@@ -173,6 +176,7 @@ impl Router {
             if errand.has_bounced() {
                 let (may_block, errands) = (errand.may_block, self.flight.take());
                 let mut lanes = self.lanes.take().ok_or(Lost)?;
+                self.subscriber = lanes.subscriber.take();
                 let task = async move {
                     let replies = lanes.recover(errands).await;
                     (lanes, replies)
@@ -191,6 +195,18 @@ impl Router {
         let limits = RequestLimits { argument_size, authenticated: true };
         let parallel_writes = self.services.settings.cluster.parallel_writes;
         let is_captive = lanes.transaction.is_some() || lanes.is_captive();
+        if !lanes.postponed.is_empty() {
+            // One at a time, since each may bounce again.
+            if self.flight.is_empty()
+                && output.len() < MAX_UNREAD
+                && let Some(mut errand) = lanes.postponed.pop_front()
+            {
+                errand.parcels.iter_mut().for_each(|one| one.node = lanes.open_for(one.slot));
+                errand.parcels.iter_mut().try_for_each(|parcel| lanes.send(parcel))?;
+                self.flight.push(errand, parallel_writes);
+            }
+            return Ok(Stop::InTheWay);
+        }
         loop {
             if self.flight.is_empty() && !is_captive && output.len() < MAX_UNREAD {
                 serve_hits(lanes, input, limits, output);
@@ -243,6 +259,23 @@ impl Router {
             }
         }
     }
+}
+
+#[inline]
+fn pass_on_messages(
+    cx: &mut Context<'_>,
+    subscriber: &mut Option<Box<Subscriber>>,
+    services: &Services,
+    output: &mut Output,
+) -> Result<(), Lost> {
+    let Some(subscriber) = subscriber else { return Ok(()) };
+    let limit = services.limits.subscriber_output;
+    subscriber.poll(cx, &services.topology, output, limit)?;
+    if output.len() >= limit {
+        output.push(&Session::unread_messages(limit));
+        return Err(Lost);
+    }
+    Ok(())
 }
 
 fn plan(lanes: &Lanes, incoming: &Incoming<'_>, limits: RequestLimits, is_captive: bool) -> Plan {
