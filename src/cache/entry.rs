@@ -9,8 +9,9 @@ use std::{
 use bytes::Bytes;
 
 use super::{
-    Slot, Tag,
+    Saving, Slot, Tag,
     packed::{MAX_PACKED, Packed},
+    payoff::Payoff,
     place::Place,
     slot::PrehashedMap,
 };
@@ -20,14 +21,15 @@ use crate::clock::Time;
 const MAX_REPLIES: usize = 32 * 1024;
 /// What an allocator adds to a block, on average.
 const ALLOCATION: usize = 16;
-const MAX_STRIKES: u8 = 7;
 
 /// How many passes of the clock hand the entry survives.
 const LIVES: u8 = 0b11;
-const HIT_SINCE_LOAD: u8 = 0b100;
-const USED_SINCE_SWEEP: u8 = 0b1000;
+const USED_SINCE_SWEEP: u8 = 0b100;
 /// A reply was made to expire ahead of its key, to have the key refreshed.
-const EXPIRES_EARLY: u8 = 0b1_0000;
+const EXPIRES_EARLY: u8 = 0b1000;
+/// The bits from here up count what hits have saved since the key last changed.
+const SAVED_SHIFT: u8 = 4;
+const MAX_SAVED: u8 = u8::MAX >> SAVED_SHIFT;
 /// With this many lives, a key is hot.
 const HOT: u8 = 2;
 
@@ -54,10 +56,7 @@ pub(super) struct Entry {
     pub place: Place,
     /// Written only when it changes, so hot entries' cache lines stay shared between cores.
     heat: AtomicU8,
-    /// Loads in a row that were never hit.
-    strikes: u8,
-    /// Reads to forward before the next load.
-    rest: u8,
+    payoff: Payoff,
 }
 
 impl Borrow<Place> for Entry {
@@ -155,8 +154,8 @@ impl Many {
 }
 
 impl Entry {
-    pub fn new(place: Place) -> Self {
-        Self { replies: Replies::default(), place, heat: AtomicU8::new(0), strikes: 0, rest: 0 }
+    pub fn new(place: Place, payoff: Payoff) -> Self {
+        Self { replies: Replies::default(), place, heat: AtomicU8::new(0), payoff }
     }
 
     /// The reply for `slot`, and when it expires, unless it has.
@@ -174,10 +173,12 @@ impl Entry {
 
     /// Likewise, counted as a hit.
     #[inline(always)]
-    pub fn get(&self, slot: &Slot<'_>, now: Time) -> Option<(Body<'_>, Time)> {
+    pub fn get(&self, slot: &Slot<'_>, now: Time, saving: Saving) -> Option<(Body<'_>, Time)> {
         let (body, expires) = self.peek(slot, now)?;
         let heat = self.heat.load(Relaxed);
-        let warmer = (heat + u8::from(heat & LIVES < LIVES)) | HIT_SINCE_LOAD | USED_SINCE_SWEEP;
+        let saved = ((heat >> SAVED_SHIFT) + saving as u8).min(MAX_SAVED) << SAVED_SHIFT;
+        let warmer =
+            saved | heat & EXPIRES_EARLY | USED_SINCE_SWEEP | ((heat & LIVES) + 1).min(LIVES);
         if warmer != heat {
             self.heat.store(warmer, Relaxed);
         }
@@ -240,30 +241,27 @@ impl Entry {
         self.replies = Replies::Many(many);
     }
 
-    /// Drops the replies because the key has changed.
-    pub fn invalidate(&mut self) {
+    /// Drops the replies because the key has changed. If it had any, tells how its loads pay.
+    pub fn invalidate(&mut self) -> Option<Payoff> {
         if self.is_empty() {
-            return;
+            return None;
         }
         self.replies = Replies::default();
         let heat = self.heat.get_mut();
-        let paid = *heat & HIT_SINCE_LOAD != 0;
-        *heat &= !(HIT_SINCE_LOAD | EXPIRES_EARLY);
-        if paid { self.strikes = 0 } else { self.strike() }
+        self.payoff.settle(*heat >> SAVED_SHIFT);
+        *heat &= LIVES | USED_SINCE_SWEEP;
+        Some(self.payoff)
     }
 
-    /// Notes a load that gave no hit. Each one in a row doubles the reads before the next.
+    /// Notes a load that left nothing to hit.
     pub fn strike(&mut self) {
-        self.strikes = (self.strikes + 1).min(MAX_STRIKES);
-        self.rest = (1 << self.strikes) - 2;
+        self.payoff.settle(0);
     }
 
     /// Counts a miss, and tells whether it is too soon to load the key again.
     pub fn is_resting(&mut self) -> bool {
         *self.heat.get_mut() |= USED_SINCE_SWEEP;
-        let resting = self.rest > 0;
-        self.rest = self.rest.saturating_sub(1);
-        resting
+        self.payoff.is_resting()
     }
 
     pub fn expire_early(&mut self) {

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 
 use super::{
-    Body, Budget, Garbage, KeyHash, Loaded, METRICS, Position, Slot, Sweep, Ticket,
+    Body, Budget, Garbage, KeyHash, Loaded, METRICS, Position, Saving, Slot, Sweep, Ticket,
     entry::Entry,
     history::History,
     slot::PrehashedMap,
@@ -88,9 +88,10 @@ impl Partition {
         &self,
         slot: &Slot<'_>,
         now: Time,
+        saving: Saving,
         read: impl FnOnce(Body<'_>, Time) -> T,
     ) -> Option<T> {
-        self.store.get(slot, now, read)
+        self.store.get(slot, now, saving, read)
     }
 
     /// Like [`Self::get`], for an onlooker: the key gets no warmer.
@@ -109,9 +110,10 @@ impl Partition {
     pub fn get_run(
         wanted: &[(&Self, Slot<'_>)],
         now: Time,
+        saving: Saving,
         read: impl FnMut(Body<'_>) -> bool,
     ) -> usize {
-        Store::get_run(wanted, now, read)
+        Store::get_run(wanted, now, saving, read)
     }
 
     /// How far the link has been read. Every invalidation up to there has been applied.
@@ -143,7 +145,7 @@ impl Partition {
         may_track: impl FnOnce() -> bool,
     ) -> Interest {
         let pays =
-            self.budget.doorkeeper.has_seen(slot.reply_hash()) && !self.store.is_resting(slot.hash);
+            !self.store.is_resting(slot.hash) && self.budget.doorkeeper.has_seen(slot.reply_hash());
         let mut ledger = self.ledger.lock();
         if !ledger.tickets.has_room_for(slot.hash) {
             Interest::None

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{Budget, Garbage, KeyHash, Partition, Slot, entry::Entry, store::Store};
+use super::{Budget, Garbage, KeyHash, Partition, Saving, Slot, entry::Entry, store::Store};
 use crate::clock::{AtomicTime, Time};
 
 pub struct Reserve {
@@ -37,7 +37,9 @@ impl Reserve {
     }
 
     pub fn get(&self, slot: &Slot<'_>, now: Time) -> Option<Bytes> {
-        let get = |slot: &Slot<'_>| self.store.get(slot, self.as_of(), |body, _| body.to_bytes());
+        let get = |slot: &Slot<'_>| {
+            self.store.get(slot, self.as_of(), Saving::RoundTrip, |body, _| body.to_bytes())
+        };
         let deadline = with_note_slot(slot, get)?;
         (now.0 < u64::from_ne_bytes(*deadline.first_chunk()?)).then(|| get(slot))?
     }

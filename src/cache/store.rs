@@ -7,8 +7,9 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::{
-    Body, Budget, KeyHash, METRICS, Occupant, Partition, Slot,
+    Body, Budget, KeyHash, METRICS, Occupant, Partition, Saving, Slot,
     entry::Entry,
+    payoff::UsualPayoff,
     place::{Place, SHARDS},
     slot::Prehashed,
 };
@@ -20,7 +21,7 @@ const MAX_PASSED_OVER: usize = 128;
 const MEASURE_EVERY: usize = 64;
 
 /// The most slots that [`Store::get_run`] takes.
-pub const BATCH: usize = 16;
+pub const BATCH: usize = 32;
 
 /// What a flush took out. Freeing a full L1 is slow, so drop it away from the serving threads.
 pub struct Garbage {
@@ -57,6 +58,7 @@ struct Clock {
     added: usize,
     table_bytes: usize,
     held: Held,
+    usual_payoff: UsualPayoff,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -84,10 +86,11 @@ impl Store {
         &self,
         slot: &Slot<'_>,
         now: Time,
+        saving: Saving,
         read: impl FnOnce(Body<'_>, Time) -> T,
     ) -> Option<T> {
         let entry = self.entries.get(&Place::from(slot.hash))?;
-        entry.key().get(slot, now).map(|(body, expires)| read(body, expires))
+        entry.key().get(slot, now, saving).map(|(body, expires)| read(body, expires))
     }
 
     pub fn peek<T>(
@@ -109,6 +112,7 @@ impl Store {
     pub fn get_run(
         wanted: &[(&Partition, Slot<'_>)],
         now: Time,
+        saving: Saving,
         mut read: impl FnMut(Body<'_>) -> bool,
     ) -> usize {
         // Holding several cannot deadlock: a writer holds only one, and never bars readers by waiting.
@@ -127,7 +131,7 @@ impl Store {
             entries[..wanted.len()].iter().flatten().fold(0, |sum, entry| sum ^ entry.touch()),
         );
         for (lent, (entry, (_, slot))) in entries.iter().zip(wanted).enumerate() {
-            match entry.and_then(|entry| entry.get(slot, now)) {
+            match entry.and_then(|entry| entry.get(slot, now, saving)) {
                 Some((body, _)) if read(body) => {}
                 found => return lent + usize::from(found.is_some()),
             }
@@ -149,8 +153,10 @@ impl Store {
 
     pub fn invalidate(&self, hash: KeyHash) {
         let mut clock = self.clock.lock();
-        if clock.held.keys > 0 {
-            self.change(&mut clock, hash.into(), Entry::invalidate);
+        if clock.held.keys > 0
+            && let Some(Some(payoff)) = self.change(&mut clock, hash.into(), Entry::invalidate)
+        {
+            clock.usual_payoff.note(payoff);
         }
     }
 
@@ -158,7 +164,7 @@ impl Store {
     pub fn update(&self, hash: KeyHash, change: impl FnOnce(&mut Entry)) {
         let (mut clock, place) = (self.clock.lock(), Place::from(hash));
         if !self.entries.contains_key(&place) {
-            self.entries.insert(Entry::new(place), ());
+            self.entries.insert(Entry::new(place, clock.usual_payoff.get()), ());
             clock.ring.push_back(place);
             clock.added += 1;
             if clock.added % MEASURE_EVERY == 1 {

@@ -42,7 +42,7 @@ impl Bench {
     }
 
     fn get_at(&self, slot: &Slot<'_>, now: Time) -> Option<Vec<u8>> {
-        self.l1.get(slot, now, |body, _| body.to_bytes().to_vec())
+        self.l1.get(slot, now, Saving::RoundTrip, |body, _| body.to_bytes().to_vec())
     }
 
     fn get(&self, slot: &Slot<'_>) -> Option<Vec<u8>> {
@@ -174,6 +174,21 @@ fn a_key_that_is_written_between_reads_is_seldom_loaded_until_that_stops() {
     }
     assert!(bench.l1.position() / 3 < 20, "loaded {} times", bench.l1.position() / 3);
     assert!((0..130).any(|_| bench.read(&slot)));
+}
+
+#[test]
+fn a_key_stays_loaded_only_if_its_hits_between_writes_pay_for_that() {
+    let loads = |hits_between_writes, saving| {
+        let (bench, slot) = (Bench::new(1 << 20), slot("k", ""));
+        for _ in 0..1_000 {
+            bench.read(&slot);
+            (0..hits_between_writes).for_each(|_| _ = bench.l1.get(&slot, NOW, saving, |_, _| ()));
+            bench.l1.void(slot.hash);
+        }
+        bench.l1.position() / 3
+    };
+    assert!(loads(2, Saving::RoundTrip) > 990 && loads(6, Saving::Command) > 990);
+    assert!(loads(2, Saving::Command) < 20);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::{
-    cache::{BATCH, Body, KeyHash, Partition, Position, Slot, Tag},
+    cache::{BATCH, Body, KeyHash, Partition, Position, Saving, Slot, Tag},
     clock::Time,
     command::{Kind, Reading, lookup},
     fill::Read,
@@ -85,7 +85,9 @@ impl Run<'_> {
                 return (hits, served);
             }
             scanner.restart();
-            let found = Partition::get_run(&slots, self.now, |body| {
+            let saving =
+                if more || at == input.len() { Saving::RoundTrip } else { Saving::Command };
+            let found = Partition::get_run(&slots, self.now, saving, |body| {
                 match body {
                     Body::Small(bytes) => output.push(bytes),
                     Body::Large(bytes) => output.push_shared(bytes),
@@ -128,7 +130,7 @@ impl Run<'_> {
                 }
                 slots.push((l1, Slot::new(key, tag, &[])));
             }
-            let found = Partition::get_run(&slots, self.now, |body| {
+            let found = Partition::get_run(&slots, self.now, Saving::RoundTrip, |body| {
                 match body {
                     Body::Small(bytes) if output.len() < self.output_limit => output.push(bytes),
                     _ => is_whole = false,

@@ -23,12 +23,14 @@ mod pacing;
 mod pinning;
 mod pipeline;
 mod reads;
+mod repeatable;
 mod route;
 mod sampling;
 mod services;
 mod session;
 mod start;
 mod subscriptions;
+mod tentative;
 
 pub use handler::Handler;
 pub use input::Input;

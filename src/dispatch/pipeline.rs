@@ -2,32 +2,32 @@
 
 use std::{
     collections::VecDeque,
+    ops::Range,
     pin::Pin,
-    sync::Arc,
     task::{Context, Poll, ready},
 };
 
 use bytes::Bytes;
-use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
 use super::{
-    assembly::Assembly,
     client::{Change, Client},
     input::{Input, Offset},
+    repeatable::Repeatable,
+    tentative::Tentative,
 };
 use crate::{
     admission::Admission,
-    cache::{KeyHash, Loaded, Position},
+    cache::Position,
     clock::Time,
     fill::{
-        Atlas, Source,
+        Atlas,
         leases::{Holder, Reading},
     },
     insight,
     resp::{Frame, Output, Protocol, Shape, downgrade, downgrade_into, write},
     telemetry,
-    upstream::{LinkError, Mark, Node, ReplyReceiver, RunReceiver, Sender, User},
+    upstream::{LinkError, Mark, Node, ReplyReceiver, RunReceiver, Sender},
 };
 
 /// The shared link cannot stop reading for one client, so the replies that a client has on their
@@ -38,6 +38,10 @@ const MAX_WINDOW: usize = 512;
 const PATIENT_WINDOW: usize = 16 * 1024;
 /// The most requests in one step. None of them is answered before the last.
 const MAX_RUN: usize = 32;
+/// With this much unread, the replies to a client's last reads are dropped, and fetched again when
+/// it has caught up. The first few reads are exempt, which spares short pipelines the bookkeeping.
+const MAX_COLLECTED: usize = 2 * WINDOW_BYTES;
+const NEVER_REPEATED: usize = 16;
 const KEPT_STEPS: usize = 32;
 
 pub enum Step {
@@ -80,34 +84,13 @@ pub enum Finish {
     AddInfoSection,
 }
 
-/// A read served, in part at least, by something other than a read of its own. It is checked when
-/// its turn comes, and run again if it has gone stale. Only reads may follow it, so that is safe.
-pub struct Tentative {
-    pub offset: Offset,
-    pub found: Assembly,
-    pub missing: Option<Missing>,
-    /// These keys must not have changed between `from` and `to`.
-    pub keys: SmallVec<[KeyHash; 8]>,
-    pub from: Position,
-    pub to: Position,
-    pub expires: Time,
-    pub hits: u64,
-    pub requests: usize,
-}
-
-pub struct Missing {
-    pub source: Source,
-    pub shape: Shape,
-    /// Its items fill the gaps. Otherwise it is the whole reply.
-    pub itemised: bool,
-}
-
 pub struct Pipeline {
     steps: VecDeque<Step>,
     /// How many requests share a step with an earlier one.
     riders: usize,
     /// Where the last run ends on its link.
     run_end: Mark,
+    repeatable: Repeatable,
     window: usize,
     /// How many steps are tentative, and the earliest request that may have to run again.
     tentative: usize,
@@ -135,6 +118,7 @@ impl Default for Pipeline {
         Self {
             steps,
             riders: 0,
+            repeatable: Repeatable::default(),
             run_end: Mark::default(),
             is_new: false,
             window: FIRST_WINDOW,
@@ -205,7 +189,29 @@ impl Pipeline {
         self.steps.push_back(Step::Waiting(Box::pin(reading.read_under_lock()), followers));
     }
 
+    /// How many steps and requests it has.
+    #[inline]
+    pub fn extent(&self) -> (usize, usize) {
+        (self.steps.len(), self.len())
+    }
+
+    /// Notes that the request just started, when its extent was `before`, does nothing but read.
+    #[inline]
+    pub fn may_repeat(&mut self, request: Range<Offset>, (steps, requests): (usize, usize)) {
+        if requests >= NEVER_REPEATED || !self.repeatable.is_empty() {
+            self.repeatable.add(request, steps..self.steps.len());
+        }
+    }
+
     /// The offset from which the client's bytes must be kept.
+    #[inline]
+    pub fn kept_from(&mut self, input: &Input) -> Offset {
+        let repeatable = self.repeatable.first(self.steps.len(), input.offset());
+        let kept_from = repeatable.map_or(input.offset(), |(_, offset)| offset);
+        self.tentative_from().map_or(kept_from, |from| from.min(kept_from))
+    }
+
+    /// The earliest request that may turn out stale.
     pub fn tentative_from(&self) -> Option<Offset> {
         (self.tentative > 0).then_some(self.tentative_from)
     }
@@ -316,18 +322,35 @@ impl Pipeline {
             }
             let fitting = WINDOW_BYTES * requests / (turn.output.len() - written).max(1);
             self.window = (self.window + 3 * requests).min(fitting).clamp(2, MAX_WINDOW);
+            self.repeatable.advance();
+            if turn.output.len() > MAX_COLLECTED
+                && let Some((kept, offset)) =
+                    self.repeatable.first(self.steps.len(), turn.input.offset())
+            {
+                self.take_back(kept, offset, turn.input);
+            }
         }
         (self.frontier, self.is_in_the_way) = (0, false);
         self.steps.shrink_to(KEPT_STEPS);
+        self.repeatable = Repeatable::default();
     }
 
     /// The reads after a stale one run again too, or they could be older than it.
     fn run_again(&mut self, offset: Offset, input: &mut Input) {
-        self.steps.clear();
-        self.riders = 0;
-        (self.tentative, self.frontier, self.caught_up_until, self.patient, self.blocked) =
-            Default::default();
         self.exact_until = input.offset();
+        self.take_back(0, offset, input);
+        (self.tentative, self.frontier, self.patient, self.blocked) = Default::default();
+    }
+
+    /// Drops all but the first `kept` steps. The requests from `offset` on will start again.
+    #[cold]
+    fn take_back(&mut self, kept: usize, offset: Offset, input: &mut Input) {
+        for step in self.steps.drain(kept..) {
+            self.riders -= step.requests() - 1;
+            self.tentative -= usize::from(matches!(step, Step::Tentative(_)));
+        }
+        self.repeatable = Repeatable::default();
+        self.caught_up_until = 0;
         input.rewind(offset);
     }
 }
@@ -383,7 +406,7 @@ impl Step {
     }
 }
 
-fn poll_reply<T>(
+pub fn poll_reply<T>(
     reply: &mut oneshot::Receiver<Result<T, LinkError>>,
     cx: &mut Context<'_>,
 ) -> Poll<Result<T, LinkError>> {
@@ -437,48 +460,4 @@ pub fn info_reply(redis_reply: &[u8], own_lines: &str, protocol: Protocol) -> By
     let gap = if sections.is_empty() { "" } else { "\r\n" };
     let text = format!("txt:{sections}{gap}{}{own_lines}", telemetry::info_section());
     downgrade(format!("={}\r\n{text}\r\n", text.len()).into(), Shape::Plain, protocol)
-}
-
-impl Tentative {
-    fn absorb(&mut self, next: Self) {
-        self.found.append(next.found);
-        self.keys.extend_from_slice(&next.keys);
-        (self.from, self.to) = (self.from.min(next.from), self.to.max(next.to));
-        self.expires = self.expires.min(next.expires);
-        self.hits += next.hits;
-        self.requests += next.requests;
-    }
-
-    fn poll(&mut self, cx: &mut Context<'_>, turn: &mut Collecting<'_>) -> Poll<bool> {
-        let loaded = match self.missing.as_mut().map(|missing| &mut missing.source) {
-            None => Loaded { reply: Bytes::new(), expires: Time::NEVER },
-            Some(Source::Own(reply)) => {
-                let reply = ready!(poll_reply(reply, cx)).unwrap_or_else(|error| error.reply());
-                Loaded { reply, expires: Time::NEVER }
-            }
-            Some(Source::Joined(loaded)) => match ready!(Pin::new(loaded).poll(cx)) {
-                Ok(loaded) => loaded,
-                Err(_) => return Poll::Ready(false),
-            },
-        };
-        let Loaded { reply, expires } = loaded;
-        let unchanged = |user: &Arc<User>| user.link().l1.unchanged(&self.keys, self.from, self.to);
-        if turn.now >= expires.min(self.expires)
-            || !turn.client.user.as_ref().is_some_and(unchanged)
-        {
-            return Poll::Ready(false);
-        }
-        let protocol = turn.client.profile.protocol;
-        match &self.missing {
-            Some(Missing { shape, itemised, .. }) if !itemised || Frame(&reply).is_error() => {
-                turn.output.push_shared(&downgrade(reply, *shape, protocol));
-            }
-            _ => {
-                let convert =
-                    |item: Frame<'_>| downgrade(reply.slice_ref(item.0), Shape::Plain, protocol);
-                self.found.write(turn.output, Frame(&reply).items().map(convert));
-            }
-        }
-        Poll::Ready(true)
-    }
 }

@@ -8,10 +8,11 @@ use super::{
     METRICS, Services,
     assembly::Assembly,
     input::{Incoming, Offset},
-    pipeline::{Finish, Missing, Pipeline, Step, Tentative},
+    pipeline::{Finish, Pipeline, Step},
+    tentative::{Missing, Tentative},
 };
 use crate::{
-    cache::Body,
+    cache::{Body, Saving},
     clock::Time,
     command::{Kind, Probe, Reading, lookup},
     config::Consistency,
@@ -54,8 +55,24 @@ impl Reader<'_> {
         incoming: &Incoming<'_>,
         output: &mut Output,
     ) -> Result<(), Refusal> {
-        let mut keys = read.command.keys.of(&read.request);
-        self.holder.take_if(|holder| keys.all(|key| holder.leases().rule_for(key).is_none()));
+        let keys = || read.command.keys.of(&read.request);
+        self.holder.take_if(|holder| keys().all(|key| holder.leases().rule_for(key).is_none()));
+        let before = self.pipeline.extent();
+        self.start(read, incoming, output)?;
+        if self.holder.is_none() {
+            let end = incoming.offset + read.request.wire_len() as Offset;
+            self.pipeline.may_repeat(incoming.offset..end, before);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn start(
+        &mut self,
+        read: &Read<'_>,
+        incoming: &Incoming<'_>,
+        output: &mut Output,
+    ) -> Result<(), Refusal> {
         // Between a forwarded command and a write, L1 could neither answer nor gain by loading.
         if self.holder.is_none() && self.pipeline.ends_with_a_run() && self.must_be_exact(incoming)
         {
@@ -179,7 +196,10 @@ impl Reader<'_> {
         let l1 = &self.link.l1;
         let per_key = read.reading == Reading::PerKey;
         let from = l1.position();
-        let turn = if self.pipeline.is_empty() { self.now } else { self.now + USUAL_WAIT };
+        let (turn, saving) = match self.pipeline.is_empty() {
+            true => (self.now, Saving::RoundTrip),
+            false => (self.now + USUAL_WAIT, Saving::Command),
+        };
         let found =
             if per_key { Assembly::array(read.request.count() - 1) } else { Assembly::default() };
         let mut tentative = Tentative {
@@ -194,17 +214,14 @@ impl Reader<'_> {
             requests: 1,
         };
         let mut missed = SmallVec::new();
-        let mut slots: SmallVec<[_; 4]> = read.slots().collect();
-        if !per_key {
-            // The notes first: a load that lands meanwhile must not make them vouch for an old reply.
-            slots.reverse();
-        }
-        for (place, slot) in &slots {
+        let mut slots = read.slots();
+        // The notes first: a load that lands meanwhile must not make them vouch for an old reply.
+        while let Some((place, slot)) = &if per_key { slots.next() } else { slots.next_back() } {
             let take = |body: Body<'_>, expires: Time| {
                 tentative.found.push(body);
                 tentative.expires = tentative.expires.min(expires);
             };
-            if l1.get(slot, turn, take).is_some() {
+            if l1.get(slot, turn, saving, take).is_some() {
                 tentative.keys.push(slot.hash);
             } else if per_key {
                 tentative.found.push_gap();

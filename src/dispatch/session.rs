@@ -161,7 +161,7 @@ impl Session {
             )));
             self.closing = true;
         }
-        input.release(self.pipeline.tentative_from().unwrap_or(input.offset()));
+        input.release(self.pipeline.kept_from(input));
         if self.pipeline.hits > 0 {
             METRICS.hits.increment(std::mem::take(&mut self.pipeline.hits));
         }

@@ -1,5 +1,7 @@
 //! A read that L1 may answer, and the slots that its reply takes there.
 
+use smallvec::SmallVec;
+
 use crate::{
     cache::{Slot, Tag},
     command::{Command, Keys, Reading},
@@ -42,16 +44,23 @@ impl<'a> Read<'a> {
     ///
     /// Read per key, each holds that key's item. Otherwise the first holds the reply, which is good
     /// only while the others hold their empty notes: a write to any of the keys removes one.
-    pub fn slots(&self) -> impl Iterator<Item = (usize, Slot<'a>)> + use<'a> {
+    #[inline]
+    pub fn slots(&self) -> smallvec::IntoIter<[(usize, Slot<'a>); 1]> {
         let Self { request, tag, .. } = *self;
         let (arguments, per_key) = (self.arguments(), self.reading == Reading::PerKey);
-        let mut first = None;
-        self.command.keys.places(&request).filter_map(move |place| {
-            let key = request.arg(place);
-            let repeats_first = !per_key && first == Some(key);
-            first.get_or_insert(key);
-            (!repeats_first).then(|| (place, Slot::new(key, tag, arguments)))
-        })
+        let slot = |place| (place, Slot::new(request.arg(place), tag, arguments));
+        if self.has_one_key() {
+            return SmallVec::from_buf([slot(1)]).into_iter();
+        }
+        let mut places = self.command.keys.places(&request);
+        let first = places.next();
+        let repeats_first = |&place: &usize| {
+            !per_key && first.is_some_and(|first| request.arg(first) == request.arg(place))
+        };
+        let others = places.filter(|place| !repeats_first(place));
+        let mut slots = SmallVec::with_capacity(request.count() - 1);
+        slots.extend(first.into_iter().chain(others).map(slot));
+        slots.into_iter()
     }
 
     /// The end of the request that tells its reply from the key's others.

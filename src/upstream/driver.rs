@@ -14,6 +14,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use super::{
     Barrier, Link, LinkError, METRICS, Replies, Wire,
+    batching::Batching,
     error::is_passing_state,
     heartbeat::{self, Heartbeat},
     link::{Purpose, discard},
@@ -54,6 +55,7 @@ pub(super) struct Driver<'a> {
     held: VecDeque<(Barrier, Vec<(Pending, Replies)>)>,
     silent_beats: u32,
     state_errors: u32,
+    batching: Batching,
 }
 
 impl<'a> Driver<'a> {
@@ -73,6 +75,7 @@ impl<'a> Driver<'a> {
             held,
             silent_beats: 0,
             state_errors: 0,
+            batching: Batching::default(),
         }
     }
 
@@ -167,6 +170,10 @@ impl<'a> Driver<'a> {
             self.held.pop_front_if(|(barrier, _)| Pin::new(barrier).poll(cx).is_ready())
         {
             answers.into_iter().for_each(|(pending, replies)| pending.complete(Ok(replies)));
+        }
+        if self.batching.waits_for_more(self.link.queue.lock().pending.len()) {
+            yield_to_others(cx);
+            return Ok(());
         }
         // While the socket is full, new commands stay in the queue, known not to have been sent.
         if self.wire.poll_flush(cx)?.is_ready() {

@@ -6,6 +6,7 @@
 
 mod audit;
 mod barrier;
+mod batching;
 mod commons;
 mod dialer;
 mod driver;

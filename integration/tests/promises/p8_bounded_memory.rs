@@ -59,6 +59,24 @@ fn a_client_that_never_reads_from_its_pinned_link_costs_little() {
 }
 
 #[test]
+fn a_client_that_turns_to_large_replies_and_stops_reading_costs_little() {
+    const SIZE: usize = 512 << 10;
+    let (redis, sidecar) = stack(Flavour::any());
+    redis.client().call(format!("SETRANGE key {} x", SIZE - 1));
+    // No two alike, so that L1 keeps none.
+    let from = |start: usize| format!("GETRANGE key {start} -1");
+    let mut hog = sidecar.client();
+    hog.pipeline((SIZE - 1500..SIZE).map(from));
+    let before = resident_bytes(&sidecar);
+    hog.send_all((0..400).map(from));
+    eventually("Redis has been asked", || redis.calls("getrange") > 1700);
+    catch_up(&mut sidecar.client());
+    let grown = resident_bytes(&sidecar).saturating_sub(before);
+    assert!(grown < 50 * MIB, "grew by {} MiB", grown / MIB);
+    (0..400).for_each(|start| assert_eq!(hog.reply().bytes().len(), SIZE - start));
+}
+
+#[test]
 fn a_client_that_sends_a_whole_pipeline_before_reading_is_not_deadlocked() {
     let (redis, sidecar) = stack(Flavour::any());
     // 40 MB each way, far more than the sockets hold.

@@ -33,6 +33,10 @@ enum Middle {
 
 impl Pattern {
     pub fn matches(&self, key: &[u8]) -> bool {
+        // Rules with no prefix are all tried, and this spares most of them two calls.
+        if self.suffix.last().is_some_and(|last| key.last() != Some(last)) {
+            return false;
+        }
         let rest = key.strip_prefix(&*self.prefix);
         let Some(middle) = rest.and_then(|rest| rest.strip_suffix(&*self.suffix)) else {
             return false;

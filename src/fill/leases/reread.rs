@@ -13,7 +13,7 @@ use tokio::{sync::oneshot, time::sleep};
 
 use super::{Leases, names::Companion, redirects::MAX_REDIRECTS, table::Handle};
 use crate::{
-    cache::{KeyHash, Position, Tag},
+    cache::{KeyHash, Position, Saving, Tag},
     clock::Time,
     command::{Command, Reading},
     fill::{Loader, Read, Source},
@@ -71,8 +71,9 @@ impl OwnedRead {
     /// From L1, unless it is read key by key.
     pub fn cached(&self, link: &Link) -> Option<Bytes> {
         let now = Time::now();
-        let look_up =
-            |read: &Read<'_>| link.l1.get(&read.slots().next()?.1, now, |body, _| body.to_bytes());
+        let look_up = |read: &Read<'_>| {
+            link.l1.get(&read.slots().next()?.1, now, Saving::RoundTrip, |body, _| body.to_bytes())
+        };
         let is_possible = self.reading != Reading::PerKey && link.is_trusted(now);
         is_possible.then(|| self.with(look_up))??
     }
