@@ -19,13 +19,15 @@ mod rig;
 mod stampede;
 mod workload;
 
+use std::time::Instant;
+
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
 
 use groups::{Group, Job, Row};
 use machine::Machine;
 use options::Options;
-use report::Comparison;
+use report::{Comparison, page};
 use rig::Peer;
 
 fn main() -> Result<()> {
@@ -40,7 +42,12 @@ fn main() -> Result<()> {
 
     let rows = selection.iter().flat_map(|(_, rows)| rows);
     let peers: Vec<_> = rows.flat_map(|row| options.peers_of(row)).collect();
-    println!("{}", heading(&peers, &options)?);
+    let heading = heading(&peers, &options)?;
+    println!("{heading}");
+    options
+        .write
+        .iter()
+        .try_for_each(|path| page::rewrite(path, "machine", &heading))?;
     for (group, rows) in &selection {
         run_group(group, rows, &options, &machine)?;
     }
@@ -69,20 +76,16 @@ fn heading(peers: &[Peer], options: &Options) -> Result<String> {
             versions.extend(peer.version(options)?);
         }
     }
-    let runs = match options.rounds {
-        1 => "One run".to_owned(),
-        rounds => format!("Median of {rounds} runs"),
-    };
     Ok(format!(
-        "{}: one core for the generator, one for the servers.\n{}. {runs} of {} s.",
+        "{}: one core for the generator, one for the servers.\n{}.",
         machine::description()?,
         versions.join(", "),
-        options.seconds.as_secs_f64(),
     ))
 }
 
 fn run_group(group: &Group, rows: &[&Row], options: &Options, machine: &Machine) -> Result<()> {
     let (mut comparisons, mut figures) = (Vec::new(), Vec::new());
+    let started = Instant::now();
     let outcome = rows.iter().try_for_each(|row| {
         eprintln!("running {}", row.name);
         match row.job {
@@ -102,13 +105,29 @@ fn run_group(group: &Group, rows: &[&Row], options: &Options, machine: &Machine)
         .with_context(|| format!("{} failed", row.name))
     });
 
-    // The rows before a failed one are still worth reading.
-    println!("\n### {}", group.title);
+    eprintln!("{} took {:.0?}", group.name, started.elapsed());
+
+    let mut tables = String::new();
     if !comparisons.is_empty() {
-        print!("\n{}", report::comparison_tables(&comparisons));
+        let runs = match options.rounds {
+            1 => "one run".to_owned(),
+            rounds => format!("median of {rounds} runs"),
+        };
+        let (seconds, summary) = (options.seconds.as_secs_f64(), report::summary(&comparisons));
+        tables += &format!("\nThousand requests a second, {runs} of {seconds} s.\n\n{summary}");
     }
     if !figures.is_empty() {
-        print!("\n{}", report::figure_table(&figures));
+        tables += &format!("\n{}", report::figure_table(&figures));
     }
-    outcome
+    // The rows before a failed one are still worth reading.
+    print!("\n### {}\n{tables}", group.title);
+    if !comparisons.is_empty() {
+        let details = report::details(&comparisons);
+        print!("\nLatency in ms, CPU in µs a request.\n\n{details}");
+    }
+    outcome?;
+    options
+        .write
+        .iter()
+        .try_for_each(|path| page::rewrite(path, group.name, &tables))
 }

@@ -36,6 +36,10 @@ pub struct Options {
     #[arg(long, requires = "names", conflicts_with = "peers")]
     pub hold: bool,
 
+    /// Also put each group's figures in this page, in place of those that it has
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["peers", "hold"])]
+    pub write: Option<PathBuf>,
+
     /// Print the groups and their rows
     #[arg(long)]
     pub list: bool,
@@ -69,6 +73,11 @@ impl Options {
                 .filter(|row| !self.peers_of(row).is_empty())
                 .collect();
             if !rows.is_empty() {
+                ensure!(
+                    whole || self.write.is_none(),
+                    "--write takes whole groups, such as {}",
+                    group.name
+                );
                 selection.push((group, rows));
             }
         }

@@ -40,6 +40,13 @@ impl Workload {
         self
     }
 
+    /// Lets the sidecar have this many keys tracked, if its default would not.
+    pub fn tracking(self, keys: usize) -> Self {
+        const DEFAULT: usize = 500_000;
+        let config = (keys > DEFAULT).then(|| format!("[l1]\ntracked_keys = {keys}"));
+        self.with_layout(|layout| layout.config = config)
+    }
+
     pub fn alongside(mut self, streams: impl IntoIterator<Item = Stream>) -> Self {
         self.streams.extend(streams);
         self
@@ -53,7 +60,7 @@ pub enum Warm {
     Sweep(Stream),
     /// The row's own traffic runs for a while.
     Traffic,
-    /// The same, deeply pipelined, so that writes have reached the colder keys too.
+    /// The same, deeply pipelined, so that it fills L1.
     Pipelined,
     /// Each run gets new servers, and is measured from its first request.
     Cold,

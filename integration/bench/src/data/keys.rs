@@ -107,8 +107,14 @@ impl Strings {
     }
 
     pub fn get_and_set(self, depth: usize) -> Workload {
+        // Unpipelined traffic would take a minute to reach the colder keys. By then, one key in ten
+        // has been written since its last read.
+        let last_read = (0..self.keys).filter(|id| id % 10 > 0);
         Workload {
-            warm: Warm::Pipelined,
+            warm: match depth {
+                1 => Warm::Sweep(Stream::sweep(self.script(last_read, 0.0))),
+                _ => Warm::Traffic,
+            },
             ..self.under(Stream::new(self.script(self.zipf(), 0.1)).at_depth(depth))
         }
     }

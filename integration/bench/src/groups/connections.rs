@@ -15,8 +15,8 @@ pub const GROUP: Group = Group {
         Row::compare("resp3-16", "GET in RESP3, depth 16", &[], |_| resp3(16)).beside_redis(),
         Row::compare("unix", "GET by Unix socket", &[], |_| USUAL.get(1).with_layout(|layout| layout.unix = true)).beside_redis(),
         Row::compare("tls", "GET by TLS", &[], |_| USUAL.get(1).with_layout(|layout| layout.tls = true)).beside_redis(),
-        Row::compare("clients-1", "GET, 1 connection", &[], |_| clients(1)),
-        Row::compare("clients-5000", "GET, 5,000 connections", &[], |_| clients(5000)),
+        Row::compare("clients-1", "GET, 1 connection", &[], |_| clients(1)).beside_redis(),
+        Row::compare("clients-5000", "GET, 5,000 connections", &[], |_| clients(5000)).beside_redis(),
         Row::compare("reconnect", "Connect, AUTH and GET", HALF_OF_REDIS, |_| reconnect()).beside_redis(),
     ],
 };

@@ -4,7 +4,7 @@ use super::{Group, Row};
 use crate::data::places::{Form, Map, Searches};
 use crate::options::Options;
 use crate::report::Target::Rate;
-use crate::rig::Peer::{Nearside, Redis, Twemproxy};
+use crate::rig::Peer::{Floor, Nearside, Redis, Twemproxy};
 use crate::workload::{Warm, Workload};
 
 const USUAL: Searches = Searches::USUAL;
@@ -15,12 +15,12 @@ pub const GROUP: Group = Group {
     title: "GEO searches",
     by_default: true,
     rows: &[
-        Row::compare("geo-20", "Nearest 20", &[Rate(30.0, Redis)], |options| USUAL.workload(options)),
-        Row::compare("geo-100", "Nearest 100", &[Rate(12.0, Redis)], |options| Searches { nearest: 100, ..USUAL }.workload(options)),
+        Row::compare("geo-20", "Nearest 20", &[Rate(30.0, Redis)], |options| USUAL.workload(options)).among(&[Redis, Floor, Nearside]),
+        Row::compare("geo-100", "Nearest 100", &[Rate(12.0, Redis)], |options| Searches { nearest: 100, ..USUAL }.workload(options)).beside_redis(),
         Row::compare("geo-box", "Nearest 20 in a box", &[], |options| Searches { form: Form::InBox, ..USUAL }.workload(options)).beside_redis(),
         Row::compare("geo-member", "Nearest 20 to a member", &[], |options| Searches { form: Form::FromMember, ..USUAL }.workload(options)).beside_redis(),
         Row::compare("geo-unsorted", "All within 200 m, unsorted", &[], |options| Searches { form: Form::Unsorted, ..USUAL }.workload(options)).beside_redis(),
-        Row::compare("geo-mix", "90% search, 10% GEOADD, change feed", &[Rate(15.0, Redis)], |options| moving(options, true, 1)),
+        Row::compare("geo-mix", "90% search, 10% GEOADD, change feed", &[Rate(15.0, Redis)], |options| moving(options, true, 1)).beside_redis(),
         Row::compare("geo-mix-8", "90% search, 10% GEOADD, change feed, 8 sidecars", &[], |options| moving(options, true, 8)).beside_redis(),
         Row::compare("geo-mix-no-feed", "90% search, 10% GEOADD, no change feed", &[Rate(0.85, Redis)], |options| moving(options, false, 1)).beside_redis(),
         Row::compare("geo-cold", "Nearest 20, cold start", &[], cold).beside_redis(),

@@ -63,13 +63,19 @@ fn idle_cpu_percent(rig: &Rig) -> Result<f64> {
 }
 
 fn entries(options: &Options, machine: &Machine) -> Result<Vec<Figure>> {
-    let sizes = [("100,000", 100_000), ("900,000", 900_000)];
-    (sizes.into_iter())
-        .map(|(name, keys)| {
-            let name = format!("Overhead of an entry, among {name}");
-            Ok(Figure::new(name, overhead(keys, options, machine)?, "bytes").under(100.0))
-        })
-        .collect()
+    let figure = |name, keys| -> Result<_> {
+        let name = format!("Overhead of an entry, among {name}");
+        Ok(Figure::new(
+            name,
+            overhead(keys, options, machine)?,
+            "bytes",
+        ))
+    };
+    Ok(vec![
+        figure("100,000", 100_000)?,
+        figure("500,000", 500_000)?.under(100.0),
+        figure("1 million", 1_000_000)?.under(100.0),
+    ])
 }
 
 /// Nothing unless L1 holds nearly all the keys.
@@ -123,7 +129,9 @@ fn members(options: &Options, machine: &Machine) -> Result<Vec<Figure>> {
 }
 
 fn start(set: Strings, options: &Options, machine: &Machine) -> Result<Rig> {
-    let workload = set.under(Stream::new(set.script(0..1, 0.0)));
+    let workload = set
+        .under(Stream::new(set.script(0..1, 0.0)))
+        .tracking(set.keys);
     Rig::start(Peer::Nearside, &workload, options, machine)
 }
 

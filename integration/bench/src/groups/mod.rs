@@ -108,7 +108,6 @@ impl Row {
         self.among(&[Peer::Redis, Peer::Twemproxy, Peer::Nearside])
     }
 
-    /// For what twemproxy cannot do.
     const fn beside_redis(self) -> Self {
         self.among(&[Peer::Redis, Peer::Nearside])
     }

@@ -2,7 +2,7 @@
 
 use super::{Group, HALF_OF_REDIS, Row};
 use crate::data::keys::USUAL;
-use crate::workload::Workload;
+use crate::workload::{Warm, Workload};
 
 #[rustfmt::skip]
 pub const GROUP: Group = Group {
@@ -10,10 +10,10 @@ pub const GROUP: Group = Group {
     title: "Modes, users and rules",
     by_default: false,
     rows: &[
-        Row::compare("strict-1", "GET in strict mode, depth 1", HALF_OF_REDIS, |_| strict(1)).without_floor(),
-        Row::compare("strict-16", "GET in strict mode, depth 16", HALF_OF_REDIS, |_| strict(16)).without_floor(),
+        Row::compare("strict-1", "GET in strict mode, depth 1", HALF_OF_REDIS, |_| strict(1)).beside_redis(),
+        Row::compare("strict-16", "GET in strict mode, depth 16", HALF_OF_REDIS, |_| strict(16)).beside_redis(),
         Row::compare("users-get", "GET by 5 users", &[], |_| five_users(USUAL.get(1))).beside_redis(),
-        Row::compare("users-mix", "90% GET, 10% SET by 5 users", HALF_OF_REDIS, |_| five_users(USUAL.get_and_set(1))).beside_redis(),
+        Row::compare("users-mix", "90% GET, 10% SET by 5 users", HALF_OF_REDIS, |_| five_users(Workload { warm: Warm::Traffic, ..USUAL.get_and_set(1) })).beside_redis(),
         Row::compare("threads-get", "GET, depth 16, 2 threads on the one core", &[], |_| two_threads(USUAL.get(16))).beside_redis(),
         Row::compare("threads-set", "SET, 2 threads on the one core", HALF_OF_REDIS, |_| two_threads(USUAL.set(1))).beside_redis(),
         Row::compare("rules", "90% GET, 10% SET, 1,000 rules", HALF_OF_REDIS, |_| many_rules(USUAL.get_and_set(1))).beside_redis(),

@@ -10,7 +10,7 @@ pub const GROUP: Group = Group {
     title: "Ten times the usual size",
     by_default: false,
     rows: &[
-        Row::compare("keys-1m", "GET among 1 million keys, depth 16", &[], |_| Strings::new(1_000_000, 100).get(16)).beside_redis(),
+        Row::compare("keys-1m", "GET among 1 million keys, depth 16", &[], |_| Strings::new(1_000_000, 100).get(16).tracking(1_000_000)).beside_redis(),
         Row::compare("clients-500", "GET, 500 connections", &[], |_| USUAL.get(1).with_traffic(|traffic| traffic.connections = 500)).beside_redis(),
         Row::compare("geo-2m", "Nearest 20 among 2 million places", &[], |options| Searches { map: Map::Cities(10), ..Searches::USUAL }.workload(options)).beside_redis(),
     ],

@@ -15,9 +15,9 @@ pub const GROUP: Group = Group {
     title: "Value sizes",
     by_default: false,
     rows: &[
-        Row::compare("get-10b", "GET of 10 bytes", &[], |_| TINY.get(1)),
-        Row::compare("get-10mb", "GET of 10 MB, 4 connections", HALF_OF_REDIS, |_| HUGE.resident_under(huge(0.0))).without_floor(),
-        Row::compare("set-10mb", "SET of 10 MB, 4 connections", HALF_OF_REDIS, |_| HUGE.under(huge(1.0))).without_floor(),
+        Row::compare("get-10b", "GET of 10 bytes", &[], |_| TINY.get(1)).beside_redis(),
+        Row::compare("get-10mb", "GET of 10 MB, 4 connections", HALF_OF_REDIS, |_| HUGE.resident_under(huge(0.0))).beside_redis(),
+        Row::compare("set-10mb", "SET of 10 MB, 4 connections", HALF_OF_REDIS, |_| HUGE.under(huge(1.0))).beside_redis(),
     ],
 };
 

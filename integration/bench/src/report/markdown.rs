@@ -5,16 +5,8 @@ use clap::ValueEnum;
 use super::{Comparison, Figure, Goal, Run, Target};
 use crate::rig::Peer;
 
-/// Rates against their targets, then each peer's latency and cost.
-pub fn comparison_tables(rows: &[Comparison]) -> String {
-    format!(
-        "Thousand requests a second.\n\n{}\nLatency in ms, CPU in µs a request.\n\n{}",
-        summary(rows),
-        details(rows)
-    )
-}
-
-fn summary(rows: &[Comparison]) -> String {
+/// Rates against their targets.
+pub fn summary(rows: &[Comparison]) -> String {
     let peers: Vec<_> = (Peer::value_variants().iter().copied())
         .filter(|&peer| rows.iter().any(|row| row.rate(peer).is_some()))
         .collect();
@@ -67,7 +59,8 @@ fn via(peer: Peer) -> &'static str {
     }
 }
 
-fn details(rows: &[Comparison]) -> String {
+/// Each peer's latency and cost.
+pub fn details(rows: &[Comparison]) -> String {
     #[rustfmt::skip]
     let header = ["Workload", "Peer", "Rate", "Spread", "p50", "p99", "Proxy CPU", "Redis CPU", "L1 hits", "Generator busy"];
     let mut lines = Vec::new();

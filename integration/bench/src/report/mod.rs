@@ -1,8 +1,9 @@
 //! Results, their medians, and how they stand against their targets.
 
 mod markdown;
+pub mod page;
 
-pub use markdown::{comparison_tables, figure_table};
+pub use markdown::{details, figure_table, summary};
 
 use crate::rig::Peer;
 
