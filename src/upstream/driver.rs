@@ -171,7 +171,8 @@ impl<'a> Driver<'a> {
         {
             answers.into_iter().for_each(|(pending, replies)| pending.complete(Ok(replies)));
         }
-        if self.batching.waits_for_more(self.link.queue.lock().pending.len()) {
+        let queued = self.link.queue.lock().len();
+        if self.batching.waits_for_more(queued) {
             yield_to_others(cx);
             return Ok(());
         }

@@ -8,6 +8,7 @@ mod audit;
 mod barrier;
 mod batching;
 mod commons;
+mod crc;
 mod dialer;
 mod driver;
 mod endpoint;

@@ -85,6 +85,11 @@ pub(super) struct Queue {
 }
 
 impl Queue {
+    /// How many wait on what has yet to be written.
+    pub fn len(&self) -> usize {
+        self.pending.len() + self.waiters.len()
+    }
+
     pub fn push(&mut self, command: &[&[u8]], pending: Pending) {
         write::command(&mut self.bytes, command);
         self.expect(1, pending);

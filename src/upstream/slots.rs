@@ -9,6 +9,8 @@ use bytes::Bytes;
 use redis_protocol::redis_keyslot;
 use tokio::sync::Notify;
 
+use super::crc::crc16;
+
 pub const SLOTS: usize = 16384;
 const UNKNOWN: NodeId = NodeId::MAX;
 
@@ -18,7 +20,7 @@ pub type KeySlot = u16;
 
 #[inline]
 pub fn slot_of(key: &[u8]) -> KeySlot {
-    redis_keyslot(key)
+    if key.contains(&b'{') { redis_keyslot(key) } else { crc16(key) % SLOTS as KeySlot }
 }
 
 /// The smallest number whose digits fall in `slot`, as a hash tag for the sidecar's own keys.
