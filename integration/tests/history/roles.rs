@@ -66,7 +66,7 @@ impl Player<'_> {
             }
             thread::sleep(match role {
                 // A key that is written more often than it is read is not kept in L1.
-                Role::App => self.plan.pause * 4,
+                Role::App => self.plan.pause * 2 + Duration::from_millis(4),
                 Role::Reader | Role::Poller => self.plan.pause,
                 Role::Subscriber | Role::Popper => Duration::ZERO,
             });
