@@ -1,6 +1,7 @@
 //! What goes wrong during a run, one thing at a time.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
 
@@ -21,6 +22,8 @@ pub enum Fault {
     Delay,
     /// So that one link's replies overtake another's invalidations.
     DelaySomeLinks,
+    /// The same while most clients rest, since other traffic makes links catch up by chance.
+    Lull,
     CutSomeLinks,
     /// Commands or replies that were under way are lost.
     HoldAndCut,
@@ -42,7 +45,7 @@ use Fault::*;
 const ON_LINKS: &[Fault] = &[
     Delay,
     DelaySomeLinks,
-    DelaySomeLinks,
+    Lull,
     CutSomeLinks,
     HoldAndCut,
     Silence,
@@ -80,6 +83,23 @@ impl Stage {
                 wait(rng, LONG);
                 self.sidecars[sidecar].process().resume();
             }
+            (Lull, _) => {
+                for _ in 0..6 {
+                    record.resting.store(rng.u64(..) | rng.u64(..), Relaxed);
+                    disturb(&self.relays, DelaySomeLinks, rng);
+                }
+                record.resting.store(0, Relaxed);
+            }
+            // A reply that waits for a silent link has L1 flushed, so at times none is under way.
+            (Silence, _) if rng.bool() => thread::scope(|scope| {
+                record.resting.store(u64::MAX, Relaxed);
+                thread::sleep(Duration::from_millis(200));
+                scope.spawn(|| {
+                    thread::sleep(Duration::from_millis(50));
+                    record.resting.store(0, Relaxed);
+                });
+                disturb(&self.relays, fault, rng);
+            }),
             (RestartRedis, Servers::One(redis)) => redis.restart(),
             (Flush, Servers::One(redis)) => record.erase(|| redis.client().ok("FLUSHALL")),
             (SwapDb, Servers::One(redis)) => swap_db(redis, record, rng),

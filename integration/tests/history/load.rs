@@ -72,7 +72,7 @@ impl Load {
             } else {
                 AT_A_SIDECAR
             } {
-                let (record, rng) = (Arc::clone(&record), rng.fork());
+                let (record, rng, number) = (Arc::clone(&record), rng.fork(), clients.len());
                 let thread = thread::Builder::new().name(format!("{role:?} at door {index}"));
                 let play = move || {
                     let door = &record.doors[index];
@@ -81,6 +81,7 @@ impl Load {
                         connection,
                         plan: &plan,
                         has_field_ttls,
+                        number,
                     }
                     .play(role);
                 };

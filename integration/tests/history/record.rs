@@ -114,6 +114,8 @@ pub struct Record {
     pub tallies: Mutex<Vec<Tally>>,
     /// Commands that were answered with no error.
     pub operations: AtomicU64,
+    /// A bit for each client that is to send nothing for now.
+    pub resting: AtomicU64,
     pub is_over: AtomicBool,
 }
 
@@ -129,6 +131,7 @@ impl Record {
             unannounced: Period::default(),
             tallies: Mutex::default(),
             operations: 0.into(),
+            resting: 0.into(),
             is_over: false.into(),
         }
     }

@@ -25,7 +25,7 @@ pub enum Role {
     App,
     /// Sends long pipelines of reads.
     Reader,
-    /// Repeats one read, so that no miss holds it up while a link is silent.
+    /// Repeats one read, and never rests or reconnects, so that it gets hits while a link is silent.
     Poller,
     Subscriber,
     Popper,
@@ -35,6 +35,7 @@ pub struct Player<'a> {
     pub connection: Connection<'a>,
     pub plan: &'a Plan,
     pub has_field_ttls: bool,
+    pub number: usize,
 }
 
 impl Player<'_> {
@@ -42,7 +43,9 @@ impl Player<'_> {
         let mut subscription = None;
         let (mut polled, mut polled_until) = (0, 0);
         while !self.connection.record.is_over.load(Relaxed) {
+            let is_resting = self.connection.record.resting.load(Relaxed) & (1 << self.number) != 0;
             match role {
+                _ if is_resting && role != Role::Poller => thread::sleep(Duration::from_millis(10)),
                 Role::App => self.act(),
                 Role::Reader => {
                     let length = self.connection.rng.usize(1..=self.plan.longest_pipeline);
@@ -70,7 +73,7 @@ impl Player<'_> {
                 Role::Reader | Role::Poller => self.plan.pause,
                 Role::Subscriber | Role::Popper => Duration::ZERO,
             });
-            if self.one_in(200) {
+            if role != Role::Poller && self.one_in(200) {
                 self.connection.hang_up();
             }
         }
@@ -90,6 +93,8 @@ impl Player<'_> {
             3 | 4 => self.write_and_leave_a_note(),
             5 | 6 => {
                 let id = self.any_place_to_write();
+                let read = self.read(id);
+                self.connection.run(&[read]);
                 let write = self.write(id);
                 self.connection.run(&[write]);
                 let read = self.read(id);
