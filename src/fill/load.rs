@@ -105,17 +105,19 @@ impl Loader {
         let field_ttls = FieldTtls::needed_by(read, link);
         let probes: usize = keys.iter().map(|key| key.interest as usize).sum();
         let count = probes + field_ttls.probes() + 1;
-        let mut commands = Vec::with_capacity(raw.len() + probes * 64);
-        for key in keys.iter().filter(|key| key.interest > Interest::None) {
-            if key.interest == Interest::Keep {
-                commands.extend_from_slice(TRACK_NEXT);
+        let interests: SmallVec<[_; 4]> =
+            keys.iter().map(|key| (key.interest, &raw[key.name.clone()])).collect();
+        let encode = |out: &mut Vec<u8>| {
+            for &(interest, name) in interests.iter().filter(|key| key.0 > Interest::None) {
+                if interest == Interest::Keep {
+                    out.extend_from_slice(TRACK_NEXT);
+                }
+                write::command(out, &[b"PTTL", name]);
             }
-            write::command(&mut commands, &[b"PTTL", &raw[key.name.clone()]]);
-        }
-        field_ttls.write_probe(&mut commands, read);
-        commands.extend_from_slice(raw);
-        let commands = Bytes::from(commands);
-        let request = commands.slice(commands.len() - raw.len()..);
+            field_ttls.write_probe(out, read);
+            out.extend_from_slice(raw);
+        };
+        let request = Bytes::copy_from_slice(raw);
 
         let mut sender = link.sender(db)?;
         let (first, last) = (sender.position() + 1, sender.position() + count as Position);
@@ -139,11 +141,8 @@ impl Loader {
             sent: now,
         };
         let (reader, reply) = oneshot::channel();
-        sender.send_group(
-            count,
-            |out| out.extend_from_slice(&commands),
-            move |replies| load.on_replies(replies, field_ttls, reader),
-        );
+        sender
+            .send_group(count, encode, move |replies| load.on_replies(replies, field_ttls, reader));
         Ok(Answer { source: Source::Own(reply), first, last })
     }
 
