@@ -18,7 +18,6 @@ use crate::workload::{Warm, Workload};
 const PAUSE: Duration = Duration::from_millis(20);
 /// Unmeasured traffic on a run's own connections, for every peer.
 const RUN_UP: Duration = Duration::from_millis(100);
-const WARM_TRAFFIC: Duration = Duration::from_millis(1500);
 /// Entries expire while other peers have their turn, so after this long L1 is warmed again.
 const STAYS_WARM: Duration = Duration::from_secs(10);
 
@@ -95,7 +94,7 @@ impl<'a> Contender<'a> {
                 Warm::Pipelined => 64,
             };
             let mut streams = [traffic.clone().at_depth(depth)];
-            let duration = WARM_TRAFFIC * traffic.greetings.len().max(1) as u32;
+            let duration = self.workload.warm_for * traffic.greetings.len().max(1) as u32;
             Generator::connect(&mut streams, &route)?.run(Until::Elapsed(duration))?;
             traffic.cursor = streams[0].cursor;
         }

@@ -10,6 +10,8 @@ pub struct Workload {
     /// The first is the one compared. The others run alongside and are reported under it.
     pub streams: Vec<Stream>,
     pub warm: Warm,
+    /// How long traffic runs, if that is how it warms up.
+    pub warm_for: Duration,
     pub layout: Layout,
     /// What the floor answers to every request.
     pub typical_reply: Vec<u8>,
@@ -23,6 +25,7 @@ impl Workload {
             data,
             streams: vec![traffic],
             warm: Warm::Nothing,
+            warm_for: Duration::from_millis(1500),
             layout: Layout::default(),
             typical_reply: Vec::new(),
             audit: Vec::new(),

@@ -72,7 +72,7 @@ fn entries(options: &Options, machine: &Machine) -> Result<Vec<Figure>> {
         ))
     };
     Ok(vec![
-        figure("100,000", 100_000)?,
+        figure("100,000", 100_000)?.under(100.0),
         figure("500,000", 500_000)?.under(100.0),
         figure("1 million", 1_000_000)?.under(100.0),
     ])
