@@ -106,7 +106,7 @@ impl EventsSettings {
         let properties = section.list("properties", property)?.unwrap_or_default();
         let rule = section.get("rule", word)?;
         let radius = section.get("radius", values::count)?;
-        let max_combinations = section.get("max_combinations", values::count)?.unwrap_or(32);
+        let max_combinations = section.get("max_combinations", combinations)?.unwrap_or(32);
         let max_cells = section.get("max_cells", values::count)?.unwrap_or(2048);
         let max_ttl = section.get("max_ttl", values::duration)?;
         let db = section.get("db", db)?.unwrap_or(0);
@@ -160,6 +160,12 @@ fn lifetime(rule: &Rule, max_ttl: Option<Duration>) -> Result<Duration, Invalid>
     let ttl = loaded.max(max_ttl).unwrap_or(DEFAULT_MAX_TTL);
     let stale = cache.stale.max(cache.stale_if_error).unwrap_or_default();
     Ok(LATE_FILL + cache.lease * 2 + ttl + stale)
+}
+
+/// Each is a key that every sidecar reads once a second.
+fn combinations(text: &str) -> Result<usize, Invalid> {
+    let count = values::count(text).ok().filter(|count| *count <= 1024);
+    count.ok_or(Invalid("expected a whole number from 1 to 1024"))
 }
 
 fn db(text: &str) -> Result<u32, Invalid> {
@@ -239,6 +245,7 @@ mod tests {
             ("rule = 'far'", "no [[rule]]"),
             ("rule = 'nearby'\nradius = 5", "either"),
             ("keys = 'a'\nproperties = ['enable.auto.offset.store=true']", "committed"),
+            ("rule = 'nearby'\nmax_combinations = 1025", "from 1 to 1024"),
             (&twice, "an earlier table"),
         ] {
             let error = EventsSettings::parse(&format!("{START}{text}")).unwrap_err();

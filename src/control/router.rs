@@ -60,6 +60,10 @@ impl ControlError {
     pub fn is_split(&self) -> bool {
         matches!(self, Self::Refused(cause) if cause.starts_with("TRYAGAIN"))
     }
+
+    pub fn is_forbidden(&self) -> bool {
+        matches!(self, Self::Refused(cause) if cause.starts_with("NOPERM"))
+    }
 }
 
 #[derive(Clone)]
@@ -127,6 +131,11 @@ impl Router {
         for (groups, mut outcome) in groups.chunks(at_once).zip(self.ask_all(db, &calls).await) {
             if outcome.as_ref().is_err_and(ControlError::is_split) {
                 outcome = self.unlink_singly(db, groups.iter().flatten()).await;
+            } else if groups.len() > 1 && outcome.as_ref().is_err_and(ControlError::is_forbidden) {
+                // One forbidden name has Redis refuse the whole command.
+                let calls: Vec<_> = groups.chunks(1).filter_map(call).collect();
+                outcomes.extend(self.ask_all(db, &calls).await);
+                continue;
             }
             outcomes.extend(std::iter::repeat_n(outcome, groups.len()));
         }

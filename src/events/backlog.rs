@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     clock::Time,
-    config::EventsSettings,
+    config::{EventFields, EventsSettings},
     geo::Position,
     telemetry::{self, Throttle},
 };
@@ -86,6 +86,9 @@ pub(super) struct Backlog {
     unreadable: Counter,
     failures: Counter,
     flaw_log: Throttle,
+    placeless: Counter,
+    /// An event has had a position, or the log has said that none has.
+    is_placing_settled: bool,
 }
 
 struct Sweeper {
@@ -116,6 +119,11 @@ impl Backlog {
             unreadable: counter("events_unreadable", "Events skipped in whole or in part."),
             failures: counter("events_retries", "Steps that Redis failed, to be tried again."),
             flaw_log: Throttle::default(),
+            placeless: counter(
+                "events_without_position",
+                "Creates and updates that gave no position.",
+            ),
+            is_placing_settled: false,
         }
     }
 
@@ -129,8 +137,31 @@ impl Backlog {
                 tracing::warn!(topic, partition, offset, %cause, "an event cannot be read in full");
             }
         }
+        self.note_position(&event);
         let (recalled, due, is_swept) = (None, Time::NEVER, false);
         self.fresh.push_back(Entry { partition, offset, event, recalled, due, is_swept });
+    }
+
+    /// An update may leave the position out. If all do, the settings name the wrong fields.
+    fn note_position(&mut self, event: &Event) {
+        let EventsSettings { topic, fields, searches, .. } = &self.sweeper.settings;
+        self.is_placing_settled |= event.new.is_some();
+        let is_row =
+            matches!(event.change, Change::Create | Change::Update) && event.flaw.is_none();
+        if !is_row || event.new.is_some() || searches.is_none() {
+            return;
+        }
+        self.placeless.increment(1);
+        if !std::mem::replace(&mut self.is_placing_settled, true) {
+            let EventFields { lat, lon, point, .. } = fields;
+            tracing::warn!(
+                topic,
+                lat,
+                lon,
+                point,
+                "no event so far has had a position in these fields"
+            );
+        }
     }
 
     /// Drops a partition that has gone to another sidecar, which starts from its last commit.

@@ -55,6 +55,7 @@ impl Event {
         let (change, before, after) = match rows(value) {
             Ok((Change::Nothing, ..)) => return Self::default(),
             Ok(rows) => rows,
+            Err(Flaw::NotJson) if key.is_some() => return Self::from_key_alone(settings, key),
             Err(flaw) => return Self { flaw: Some(flaw), ..Self::default() },
         };
         let fields = &settings.fields;
@@ -90,6 +91,13 @@ impl Event {
         }
         event
     }
+
+    /// The key still tells which row has changed, though not how.
+    fn from_key_alone(settings: &EventsSettings, key: Option<&[u8]>) -> Self {
+        let event = Self::read(settings, key, Some(b"{}"));
+        let is_named = event.id.is_some() || !event.keys.is_empty();
+        Self { flaw: Some(Flaw::NotJson), ..if is_named { event } else { Self::default() } }
+    }
 }
 
 /// What happened, and the row before and after.
@@ -113,6 +121,8 @@ fn rows(value: Option<&[u8]>) -> Result<(Change, Option<Row>, Option<Row>), Flaw
     Ok(match (before, after) {
         (None, None) if change == Change::Delete => (change, Some(row), None),
         (None, None) => (change, None, Some(row)),
+        // An app may put the old state beside the row's own fields.
+        (before, None) if change != Change::Delete && !from_debezium => (change, before, Some(row)),
         (before, after) => (change, before, after),
     })
 }
@@ -162,7 +172,7 @@ impl<'a> Image<'a> {
     fn position(&self, fields: &EventFields) -> Result<Option<Position>, Flaw> {
         let number = |field: Option<Field<'_>>| field?.number();
         let position = match (self.field(&fields.lat), self.field(&fields.lon)) {
-            (None, None) => match self.field(&fields.point).filter(|point| point.is_object()) {
+            (None, None) => match self.field(&fields.point).filter(|point| point.may_be_point()) {
                 Some(point) => point.point(),
                 None => return Ok(None),
             },

@@ -53,6 +53,12 @@ impl LiveKeys {
     pub fn note(&mut self, key: &[u8], may_evict: impl FnOnce() -> bool) {
         if self.size >= MAX_SIZE {
             self.has_overflowed = true;
+            // Events can still find the key, by naming every cell of its combination.
+            if !self.has_too_many_combinations()
+                && let Some(combination) = self.coverage.combination_of(key)
+            {
+                self.cells_of(combination);
+            }
             return;
         }
         let Some((combination, row, column)) = self.coverage.cell_of(key) else {
@@ -61,13 +67,17 @@ impl LiveKeys {
             }
             return;
         };
-        let cells = self.by_combination.entry(combination).or_insert_with(|| {
-            self.size += size_of_name(key);
-            Cells::default()
-        });
-        let word = cells.entry((row, column / WORD)).or_default();
-        self.size += usize::from(*word == 0);
+        let word = self.cells_of(combination).entry((row, column / WORD)).or_default();
+        let is_new = *word == 0;
         *word |= 1 << (column % WORD);
+        self.size += usize::from(is_new);
+    }
+
+    fn cells_of(&mut self, combination: Bytes) -> &mut Cells {
+        self.by_combination.entry(combination).or_insert_with_key(|combination| {
+            self.size += size_of_name(combination);
+            Cells::default()
+        })
     }
 
     pub fn combinations(&self) -> impl Iterator<Item = &Bytes> {
@@ -112,12 +122,14 @@ impl LiveKeys {
             }
             keys.extend(self.coverage.names(combination, found.into_iter()));
             self.size -= before - cells.len();
-            if cells.is_empty() {
+            // Keys that were left out may have this combination.
+            let is_unused = cells.is_empty() && !self.has_overflowed;
+            if is_unused {
                 self.size -= size_of_name(combination);
             } else if cells.len() < cells.capacity() / 4 {
                 cells.shrink_to_fit();
             }
-            !cells.is_empty()
+            !is_unused
         });
         keys
     }

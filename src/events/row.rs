@@ -1,5 +1,7 @@
 //! JSON as Kafka Connect writes it: values, with a schema beside them if there is one.
 
+use std::borrow::Cow;
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 
@@ -11,6 +13,8 @@ const UNAVAILABLE: &str = "__debezium_unavailable_value";
 const WKB_POINT: u32 = 1;
 const WKB_HAS_SRID: u32 = 0x2000_0000;
 const MAX_SCALE: u64 = 100;
+/// Any integer with fewer characters fits in 64 bits.
+const LONG_INTEGER: usize = 20;
 
 #[derive(Default)]
 pub(super) struct Row {
@@ -23,8 +27,12 @@ impl Row {
     /// Looks through a schema wrapper, and through a string that holds an object.
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-        let mut row = Self::plain(serde_json::from_slice(bytes).ok()?).unquoted();
-        if row.value.get("schema").is_some() && row.value.get("payload").is_some() {
+        let mut row = Self::plain(json(bytes)?).unquoted();
+        // An app's own envelope may name its schema, beside fields that must not be lost.
+        let is_bare = row.value.as_object().is_some_and(|fields| fields.len() == 2);
+        let is_wrapper =
+            row.value.get("schema").is_some_and(|it| is_bare || it["type"].is_string());
+        if is_wrapper && row.value.get("payload").is_some() {
             row = Self { value: row.value["payload"].take(), schema: row.value["schema"].take() };
         }
         Some(row.unquoted())
@@ -52,11 +60,35 @@ impl Row {
     }
 
     fn unquoted(self) -> Self {
-        match self.value.as_str().map(serde_json::from_str) {
-            Some(Ok(object @ Value::Object(_))) => Self::plain(object),
+        match self.value.as_str().and_then(|text| json(text.as_bytes())) {
+            Some(object @ Value::Object(_)) => Self::plain(object),
             _ => self,
         }
     }
+}
+
+fn json(text: &[u8]) -> Option<Value> {
+    serde_json::from_slice(&quote_long_integers(text)).ok()
+}
+
+/// An integer beyond 64 bits would be read as a float, and lose digits.
+fn quote_long_integers(text: &[u8]) -> Cow<'_, [u8]> {
+    let is_numeric = |byte: &&u8| byte.is_ascii_digit() || b"+-.eE".contains(byte);
+    let (mut quoted, mut copied, mut at, mut in_string) = (Vec::new(), 0, 0, false);
+    while let Some(&byte) = text.get(at) {
+        in_string ^= byte == b'"';
+        let length = match byte {
+            b'\\' => 2,
+            b'-' | b'0'..=b'9' if !in_string => text[at..].iter().take_while(is_numeric).count(),
+            _ => 1,
+        };
+        if length >= LONG_INTEGER && text[at + 1..at + length].iter().all(u8::is_ascii_digit) {
+            quoted.extend([&text[copied..at], b"\"", &text[at..at + length], b"\""].concat());
+            copied = at + length;
+        }
+        at += length;
+    }
+    if copied == 0 { text.into() } else { [&quoted, &text[copied..]].concat().into() }
 }
 
 #[derive(Clone, Copy)]
@@ -96,12 +128,28 @@ impl Field<'_> {
     }
 
     /// Whether this could be a position at all, and not some other thing of the same name.
-    pub fn is_object(self) -> bool {
-        self.value.is_object()
+    pub fn may_be_point(self) -> bool {
+        self.value.is_object() || self.pair().is_some()
     }
 
-    /// A PostGIS or MySQL point, a GeoJSON one, or an object with `lat` and `lon`.
+    /// Elasticsearch's short forms: `[lon, lat]`, `"lat,lon"` and `"POINT (lon lat)"`.
+    fn pair(self) -> Option<Position> {
+        let Some(text) = self.value.as_str() else {
+            return Some(Position { lon: self.value[0].as_f64()?, lat: self.value[1].as_f64()? });
+        };
+        let text = text.trim().to_ascii_uppercase();
+        let (lon, lat) = match text.strip_prefix("POINT") {
+            Some(rest) => rest.trim_matches([' ', '(', ')']).split_once(' ')?,
+            None => text.split_once(',').map(|(lat, lon)| (lon, lat))?,
+        };
+        Some(Position { lon: lon.trim().parse().ok()?, lat: lat.trim().parse().ok()? })
+    }
+
+    /// A PostGIS or MySQL point, a GeoJSON one, an object with `lat` and `lon`, or a pair.
     pub fn point(self) -> Option<Position> {
+        if !self.value.is_object() {
+            return self.pair();
+        }
         if let Some(wkb) = self.value["wkb"].as_str() {
             let in_degrees = matches!(self.value["srid"].as_u64(), None | Some(0 | 4326));
             return wkb_point(&BASE64_STANDARD.decode(wkb).ok()?).filter(|_| in_degrees);

@@ -98,7 +98,7 @@ fn unreadable_events_and_unknown_old_positions_are_counted_and_logged() {
     fleet.kafka.await_committed(4);
     fleet.await_gone(&near(PARIS));
     assert_eq!(fleet.metric("events_unreadable_total"), 3.0);
-    assert_eq!(fleet.metric("events_without_old_position_total"), 2.0);
+    assert_eq!(fleet.metric("events_without_old_position_total"), 4.0);
     let log = fleet.log();
     assert!(log.contains("not a JSON object") && log.contains("never seen"));
     assert!(!log.contains("secret"), "{log}");
@@ -127,4 +127,33 @@ fn a_database_that_redis_lacks_deletes_nothing() {
     eventually("it says why", || fleet.log().contains("out of range"));
     assert!(fleet.has("place:1"));
     assert_eq!(fleet.kafka.committed(), 0);
+}
+
+#[test]
+fn events_with_no_position_are_counted_and_the_log_names_the_fields() {
+    let fleet = Fleet::start("", QUICKLY);
+    fleet
+        .kafka
+        .send("1", Some(r#"{"id":1,"latitude":1,"longitude":2}"#));
+    fleet.kafka.await_committed(1);
+    assert_eq!(fleet.metric("events_without_position_total"), 1.0);
+    assert!(fleet.log().contains("no event so far has had a position"));
+}
+
+#[test]
+fn a_key_that_redis_refuses_holds_up_no_other() {
+    let fleet = Fleet::start("", QUICKLY);
+    let mut direct = fleet.redis.client();
+    direct.ok("MSET place:1 old place:2 old place:3 old");
+    direct.ok("ACL SETUSER admin on >secret ~* +@all");
+    direct.ok("AUTH admin secret");
+    // With no delete allowed, the events pile up and are retried together.
+    direct.ok("ACL SETUSER default resetkeys ~nearside:* ~geo:*");
+    (1..=3).for_each(|id| fleet.kafka.send("one partition", Some(&flat(id, PARIS))));
+    eventually("all are read", || fleet.metric("events_total") >= 3.0);
+    direct.ok("ACL SETUSER default ~place:1 ~place:3");
+    eventually("the others go", || {
+        direct.call("EXISTS place:1 place:3") == 0
+    });
+    assert_eq!(direct.call("EXISTS place:2"), 1);
 }

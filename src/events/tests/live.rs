@@ -65,3 +65,16 @@ fn it_says_when_it_has_left_a_key_out() {
     };
     assert_eq!((0..100).find(|&number| note(number)), Some(40));
 }
+
+#[test]
+fn a_full_index_keeps_the_combinations_of_the_keys_that_it_left_out() {
+    let (mut index, long) = (index(""), "x".repeat(1 << 20));
+    index.note(search_at(PARIS).as_bytes(), || true);
+    (0..41).for_each(|number| index.note(format!("{number}{long}").as_bytes(), || true));
+    index.note(search_at(LIMA).as_bytes(), || true);
+    index.note(b"geo:u09tv:9:1", || true);
+    index.take(&[PARIS]);
+    let mut combinations: Vec<_> = index.combinations().collect();
+    combinations.sort();
+    assert_eq!(combinations, ["geo:000000:500:10", "geo:00000:9:1"]);
+}

@@ -39,6 +39,7 @@ fn every_envelope_gives_the_same_move() {
         (None, wrapped(&json!({"payload": text, "type": "moved"}))),
         (None, debezium("u", json!(null), json!({"id": "outbox-1", "payload": text}))),
         (None, json!({"id": 7, "lat": 48.85, "lon": 2.35, "payload": {"id": 8}})),
+        (None, json!({"id": 7, "schema": "places.v1", "payload": nameless})),
         (Some("7"), json!({"id": "outbox-1", "payload": nameless})),
         (Some("\"7\""), nameless.clone()),
         (Some(r#"{"schema":{},"payload":{"id":7}}"#), nameless.clone()),
@@ -79,6 +80,9 @@ fn points_and_decimals_are_read_in_every_encoding() {
         json!({"location": {"wkb": wkb, "srid": null}}),
         json!({"location": {"type": "Point", "coordinates": [lon, lat]}}),
         json!({"location": {"lat": lat, "lon": lon}}),
+        json!({"location": [lon, lat]}),
+        json!({"location": format!("{lat}, {lon}")}),
+        json!({"location": format!("POINT ({lon} {lat})")}),
         json!({"lon": {"scale": 2, "value": x}, "lat": {"scale": 2, "value": y}}),
         json!({"schema": schema, "payload": debezium("u", json!(null), json!({"lon": x, "lat": y}))}),
     ] {
@@ -128,4 +132,37 @@ fn a_fields_letter_case_does_not_matter() {
 fn a_geojson_points_numbers_may_be_text() {
     let value = br#"{"id":7,"location":{"type":"Point","coordinates":["2.35","48.85"]}}"#;
     assert_eq!(Event::read(&settings(""), None, Some(value)).new, Some(PARIS));
+}
+
+#[test]
+fn a_location_that_is_no_position_is_no_flaw() {
+    for location in [json!("Paris, France"), json!(["a", "b"]), json!(3)] {
+        assert_eq!(
+            read(None, &json!({"id": 7, "location": location})),
+            event(Change::Update, None, None)
+        );
+    }
+}
+
+#[test]
+fn the_old_state_may_stand_beside_the_rows_own_fields() {
+    let before = json!({"lat": LIMA.lat, "lon": LIMA.lon});
+    let value = json!({"id": 7, "lat": 48.85, "lon": 2.35, "before": before});
+    assert_eq!(read(None, &value), event(Change::Update, Some(LIMA), Some(PARIS)));
+}
+
+#[test]
+fn an_id_beyond_64_bits_keeps_its_digits() {
+    let id = "123456789012345678901234";
+    let row = format!(r#"{{"note":"\"{id}","id":{id},"lat":48.850000000000000000000,"lon":2.35}}"#);
+    for value in [json!({"payload": row}).to_string(), row] {
+        let event = Event::read(&settings(""), None, Some(value.as_bytes()));
+        assert_eq!((event.id.as_deref(), event.flaw), (Some(id), None));
+    }
+}
+
+#[test]
+fn the_key_of_an_unreadable_message_still_names_the_row() {
+    let read = Event::read(&settings(""), Some(b"7"), Some(br#"{"rating":NaN}"#));
+    assert_eq!(read, Event { flaw: Some(Flaw::NotJson), ..event(Change::Update, None, None) });
 }
