@@ -216,3 +216,16 @@ fn ioredis_and_node_redis_work() {
         );
     }
 }
+
+#[test]
+fn a_fill_brings_no_warning_about_redis() {
+    let sidecar = standalone().args(["--cache-keys", "cache:*"]).start();
+    let mut app = sidecar.client();
+    assert!(app.call("GET cache:key").is_nil());
+    app.ok("SET cache:key value");
+    assert!(
+        !sidecar.log().contains("Redis refuses"),
+        "{}",
+        sidecar.log()
+    );
+}

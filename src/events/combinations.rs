@@ -2,10 +2,11 @@
 //!
 //! Each stands in one of `max_combinations` *slots*, keys in db 0 that expire once none of its
 //! searches can be alive. `SET NX` on a slot keeps the cap with no script and no shared clock.
+//! A miss holds its slot only while its fill may come; a stored value holds it for its whole life.
 //! In a cluster they are spread over the shards, and those on a dead one are passed over.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -63,15 +64,15 @@ impl Slots {
         (slots, outcome)
     }
 
-    /// Makes `combination` stand for `span` from now. False if there is no room.
+    /// Makes `combination` stand for at least `span` from now. False if there is no room.
     async fn claim(&self, combination: &[u8], span: Duration) -> Result<bool, ControlError> {
-        let ((slots, outcome), span) = (self.read().await, span.as_millis() as u64);
+        let ((slots, outcome), span) = (self.read().await, span.as_millis() as u64 + 1);
         let holding = |wanted| slots.iter().filter(move |(_, slot)| slot.as_deref() == wanted);
         for (name, _) in holding(Some(combination)).chain(holding(None)) {
             // If another has just taken the slot, its life is renewed a moment early.
             let claim = [
                 Call::new("SET", name).arg(combination).arg("NX").arg("PX").arg(span),
-                Call::new("PEXPIRE", name).arg(span),
+                Call::new("PEXPIRE", name).arg(span).arg("GT"),
                 Call::new("GET", name),
             ];
             let replies = self.router.ask_all(0, &claim).await.into_iter();
@@ -100,8 +101,16 @@ pub struct Combinations {
 struct Known {
     /// Until when each combination that this sidecar registered must stand.
     held: HashMap<Bytes, Time>,
+    /// Those with a stored value, whose slots have yet to be made to outlive it.
+    owed: HashSet<Bytes>,
     /// The slots at the last check, if all were taken.
     full: Option<Vec<Bytes>>,
+}
+
+impl Known {
+    fn holds(&self, combination: &[u8], need: Duration) -> bool {
+        self.held.get(combination).is_some_and(|&until| Time::now() + need <= until)
+    }
 }
 
 impl Combinations {
@@ -128,9 +137,10 @@ impl Combinations {
         Some(combinations)
     }
 
-    /// Call it before `key` is computed. If false, the key must not be cached.
-    pub async fn register(&self, key: &[u8]) -> bool {
-        let Err(cause) = self.try_register(key).await else { return true };
+    /// Call it before `key` is computed, which may take `patience`. If false, it must not be cached.
+    pub async fn register(&self, key: &[u8], patience: Duration) -> bool {
+        let need = (patience + CHECK_EVERY).min(self.lifetime);
+        let Err(cause) = self.try_register(key, need).await else { return true };
         self.refusals.increment(1);
         if self.refusal_log.allows(Time::now()) {
             tracing::warn!(rule = self.rule, cause, "a search is not cached");
@@ -138,34 +148,54 @@ impl Combinations {
         false
     }
 
-    async fn try_register(&self, key: &[u8]) -> Result<(), String> {
+    /// Call it once a registered key has a value in Redis.
+    pub fn note_stored(self: &Arc<Self>, key: &[u8]) {
+        let Some(combination) = self.combination_of(key) else { return };
+        let mut known = self.known.lock();
+        if !known.holds(&combination, self.lifetime) && known.owed.insert(combination.clone()) {
+            let combinations = Arc::clone(self);
+            // Ends by itself: each call on a pool has a timeout. If it fails, the next check tries again.
+            tokio::spawn(async move { combinations.prolong(combination).await });
+        }
+    }
+
+    fn combination_of(&self, key: &[u8]) -> Option<Bytes> {
+        self.coverages.iter().map(|coverage| coverage.combination_of(key)).reduce(Option::and)?
+    }
+
+    async fn try_register(&self, key: &[u8], need: Duration) -> Result<(), String> {
         const NO_ROOM: &str = "the fleet already uses max_combinations";
-        let combinations = self.coverages.iter().map(|coverage| coverage.combination_of(key));
-        let combination = combinations.reduce(Option::and).flatten();
-        let combination = combination.ok_or("its key is malformed, or it spans over max_cells")?;
-        let now = Time::now();
+        let combination =
+            self.combination_of(key).ok_or("its key is malformed, or it spans over max_cells")?;
         {
             let known = self.known.lock();
-            if known.held.get(&combination).is_some_and(|&until| now + self.lifetime <= until) {
+            if known.holds(&combination, need) {
                 return Ok(());
             }
             if known.full.as_ref().is_some_and(|slots| !slots.contains(&combination)) {
                 return Err(NO_ROOM.into());
             }
         }
-        let claimed = self.slots.claim(&combination, self.span()).await;
-        if !claimed.map_err(|error| error.to_string())? {
-            return Err(NO_ROOM.into());
-        }
-        let mut known = self.known.lock();
-        let until = known.held.entry(combination).or_default();
-        *until = (now + self.span()).max(*until);
-        Ok(())
+        let is_held = self.hold(combination, need).await.map_err(|error| error.to_string())?;
+        if is_held { Ok(()) } else { Err(NO_ROOM.into()) }
     }
 
-    /// A little more than is needed, which spares the next misses their round trip.
-    fn span(&self) -> Duration {
-        self.lifetime + self.lifetime / 16
+    /// For a little more than `need`, which spares the next misses their round trip.
+    async fn hold(&self, combination: Bytes, need: Duration) -> Result<bool, ControlError> {
+        let (now, span) = (Time::now(), need + need / 16);
+        let is_claimed = self.slots.claim(&combination, span).await?;
+        if is_claimed {
+            let mut known = self.known.lock();
+            let until = known.held.entry(combination).or_default();
+            *until = (now + span).max(*until);
+        }
+        Ok(is_claimed)
+    }
+
+    async fn prolong(&self, combination: Bytes) -> Result<(), ControlError> {
+        self.hold(combination.clone(), self.lifetime).await?;
+        self.known.lock().owed.remove(&combination);
+        Ok(())
     }
 
     async fn keep(combinations: Weak<Self>) {
@@ -182,15 +212,19 @@ impl Combinations {
     async fn check(&self) -> Result<(), ControlError> {
         let (slots, outcome) = self.slots.read().await;
         let slots: Vec<_> = slots.into_iter().map(|(_, slot)| slot).collect();
-        let lost: Vec<_> = {
+        let (lost, owed) = {
             let (mut known, now) = (self.known.lock(), Time::now());
             known.full = outcome.ok().and_then(|()| slots.iter().cloned().collect());
             known.held.retain(|_, until| now < *until);
-            let held = known.held.keys();
-            held.filter(|&held| !slots.iter().flatten().any(|it| it == held)).cloned().collect()
+            let mut lost = known.held.clone();
+            lost.retain(|held, _| !slots.iter().flatten().any(|slot| slot == held));
+            (lost, known.owed.clone())
         };
-        for combination in lost {
-            if !self.slots.claim(&combination, self.span()).await? {
+        for combination in owed {
+            self.prolong(combination).await?;
+        }
+        for (combination, until) in lost {
+            if !self.slots.claim(&combination, until.since(Time::now())).await? {
                 self.known.lock().held.remove(&combination);
             }
         }

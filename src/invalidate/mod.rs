@@ -107,6 +107,7 @@ impl Sink for RedisSink {
         mut keys: Vec<Bytes>,
         positions: &[Position],
     ) -> Result<(), ControlError> {
+        keys.retain(|key| !key.starts_with(leases::OWN_PREFIX));
         let named = self.eraser.erase(&mut keys).await;
         match self.searches.as_ref().filter(|_| !positions.is_empty()) {
             Some(searches) => named.and(searches.delete(positions, &self.eraser).await),

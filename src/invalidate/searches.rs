@@ -85,7 +85,8 @@ impl SearchKeys {
         combinations.dedup();
         let mut outcome = Ok(());
         for combination in &combinations {
-            let mut keys = self.coverage.keys(combination, positions).peekable();
+            let keys = self.coverage.keys(combination, positions);
+            let mut keys = keys.filter(|key| self.census.may_delete(key)).peekable();
             while keys.peek().is_some() {
                 let mut some = keys.by_ref().take(KEYS_AT_ONCE).collect();
                 outcome = outcome.and(eraser.erase(&mut some).await);

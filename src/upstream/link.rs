@@ -17,7 +17,7 @@ use super::{
     heartbeat::TRUST,
     queue::{Pending, Queue},
     reconnect,
-    rights::Selectors,
+    rights::{Selectors, Writable},
 };
 use crate::{
     admission::Admission,
@@ -45,6 +45,7 @@ pub struct Link {
     /// Cleared once Redis turns out not to know hash field TTLs.
     pub has_field_ttls: AtomicBool,
     pub(super) selectors: Selectors,
+    pub(super) writable: Writable,
     /// By the position of a rule with an origin.
     readable_rules: Mutex<HashMap<usize, Option<bool>>>,
     pub(super) may_mark: Mutex<Option<bool>>,
@@ -80,6 +81,7 @@ impl OwnedLink {
             l1,
             has_field_ttls: true.into(),
             selectors: Selectors::default(),
+            writable: Writable::default(),
             readable_rules: Mutex::default(),
             may_mark: Mutex::default(),
             purpose,

@@ -27,7 +27,8 @@ const DELETES_AT_ONCE: usize = 500;
 /// Lets the links, which wake when the breaker half-opens, take commands again.
 const LINKS_WAKE: Duration = Duration::from_millis(10);
 
-/// Keys whose fills were answered and not sent. Each is deleted as the user who wrote it.
+/// Keys whose fills were answered and not sent. Each is deleted as the user who wrote it, who
+/// was known to have the right, or failing that as the upstream URL's.
 #[derive(Default)]
 pub(super) struct DeferredDeletes(Mutex<HashSet<Deferred>>);
 
@@ -135,34 +136,15 @@ impl Node {
         for Deferred { credentials, db, key } in self.deferred.0.lock().iter().cloned() {
             by_user.entry(credentials).or_default().entry(db).or_default().push(key);
         }
+        let own = self.housekeeping().and_then(|link| link.credentials.as_ref());
         for (credentials, by_db) in by_user {
-            let endpoint = &self.endpoint;
-            let mut login =
-                endpoint.in_time(Wire::log_in(&endpoint.dialer, credentials.as_ref())).await;
-            if login.as_ref().is_err_and(LinkError::is_denial) {
-                // The password has changed since. Evicting a cache key is the sidecar's own right.
-                let own = self.housekeeping().and_then(|link| link.credentials.as_ref());
-                login = endpoint.in_time(Wire::log_in(&endpoint.dialer, own)).await;
-            }
-            let mut wire = match login {
-                Err(error) if error.is_denial() => {
-                    tracing::error!(
-                        "cache keys filled during the outage cannot be deleted, since Redis refuses the credentials"
-                    );
-                    continue;
-                }
-                wire => wire?,
-            };
-            for (db, keys) in by_db {
-                if db != 0 {
-                    wire.queue(&[b"SELECT", db.to_string().as_bytes()]);
-                    if Frame(&usable(endpoint.in_time(wire.reply()).await?)?).is_error() {
-                        continue;
-                    }
-                }
-                for keys in keys.chunks(DELETES_AT_ONCE) {
-                    endpoint.in_time(delete(&mut wire, keys, companions)).await?;
-                }
+            // The user's password or rights may have changed since.
+            if !self.delete_as(credentials.as_ref(), &by_db, companions).await?
+                && !self.delete_as(own, &by_db, companions).await?
+            {
+                tracing::error!(
+                    "cache keys filled during the outage cannot be deleted, since Redis refuses the credentials"
+                );
             }
         }
         let mut list = self.deferred.0.lock();
@@ -173,11 +155,42 @@ impl Node {
         METRICS.deferred_deletes.decrement(std::mem::take(&mut *list).len() as f64);
         Ok(())
     }
+
+    /// Whether Redis let this user delete them all.
+    async fn delete_as(
+        &self,
+        credentials: Option<&Credentials>,
+        by_db: &BTreeMap<u32, Vec<Bytes>>,
+        companions: Companions,
+    ) -> Result<bool, LinkError> {
+        let (endpoint, mut all_allowed) = (&self.endpoint, true);
+        let mut wire = match endpoint.in_time(Wire::log_in(&endpoint.dialer, credentials)).await {
+            Err(error) if error.is_denial() => return Ok(false),
+            wire => wire?,
+        };
+        for (&db, keys) in by_db {
+            if db != 0 {
+                wire.queue(&[b"SELECT", db.to_string().as_bytes()]);
+                if Frame(&usable(endpoint.in_time(wire.reply()).await?)?).is_error() {
+                    all_allowed = false;
+                    continue;
+                }
+            }
+            for keys in keys.chunks(DELETES_AT_ONCE) {
+                all_allowed &= endpoint.in_time(delete(&mut wire, keys, companions)).await?;
+            }
+        }
+        Ok(all_allowed)
+    }
 }
 
 /// One command for each key, so that a key which the user may not write spoils no other,
-/// and no command spans two slots.
-async fn delete(wire: &mut Wire, keys: &[Bytes], companions: Companions) -> Result<(), LinkError> {
+/// and no command spans two slots. Tells whether all were allowed.
+async fn delete(
+    wire: &mut Wire,
+    keys: &[Bytes],
+    companions: Companions,
+) -> Result<bool, LinkError> {
     for names in keys.iter().map(|key| companions(key)) {
         let unlink = [&b"UNLINK"[..]].into_iter().chain(names.iter().map(|name| &name[..]));
         wire.queue(&unlink.collect::<Vec<_>>());
@@ -194,14 +207,15 @@ async fn delete(wire: &mut Wire, keys: &[Bytes], companions: Companions) -> Resu
             refused += 1;
         }
     }
+    let mut all_allowed = true;
     for _ in 0..refused {
-        was_allowed(wire.reply().await?)?;
+        all_allowed &= was_allowed(wire.reply().await?)?;
     }
-    Ok(())
+    Ok(all_allowed)
 }
 
-/// A user with no right to write a key could not have filled it. Any other error, such as a
-/// read-only server's, leaves the old value there, and traffic must not resume.
+/// Any error but a lack of rights, such as a read-only server's,
+/// leaves the old value there, and traffic must not resume.
 fn was_allowed(reply: Bytes) -> Result<bool, LinkError> {
     match Frame(&reply) {
         frame if frame.is_error_starting("NOPERM") => Ok(false),

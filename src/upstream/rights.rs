@@ -8,7 +8,8 @@ use std::{
     time::Duration,
 };
 
-use foldhash::HashSet;
+use bytes::Bytes;
+use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 
 use super::{Link, LinkError, error::is_passing_state};
@@ -39,7 +40,36 @@ impl Selectors {
     }
 }
 
+/// By a prefix: whether the user may write all keys that have it, and after how many flushes Redis
+/// said so. That stands until Redis is asked again, since an outage also starts with a flush.
+#[derive(Default)]
+pub(super) struct Writable(Mutex<HashMap<Bytes, (bool, u64)>>);
+
 impl Link {
+    /// Whether its user may write every key that starts so, if that is known.
+    pub fn may_write(&self, prefix: &[u8]) -> Option<bool> {
+        self.writable.0.lock().get(prefix).map(|(may_write, _)| *may_write)
+    }
+
+    /// If Redis is to be asked that, the era to give [`Self::set_may_write`] with the answer.
+    pub fn doubts_writing(&self, prefix: &[u8]) -> Option<u64> {
+        let era = self.selectors.flushes.load(SeqCst);
+        self.writable.0.lock().get(prefix).is_none_or(|(_, asked)| *asked != era).then_some(era)
+    }
+
+    pub fn set_may_write(&self, prefix: &Bytes, may_write: bool, era: u64) {
+        self.writable.0.lock().insert(prefix.clone(), (may_write, era));
+    }
+
+    pub fn forget_writing(&self) {
+        self.writable.0.lock().clear();
+    }
+
+    /// Whether its user is the one in the upstream URL.
+    pub fn is_sidecars_user(&self) -> bool {
+        self.user() == self.housekeeping().as_deref().map_or(&b"default"[..], Self::user)
+    }
+
     /// True once for each user and right, however many nodes and links there are.
     pub fn is_first_to_lack(&self, right: &'static str) -> bool {
         self.endpoint.commons.lacks.0.lock().insert((self.user().to_vec(), right))

@@ -3,6 +3,7 @@
 use harness::eventually;
 
 use super::fleet::*;
+use crate::promises::relayed::new_user;
 
 const SLOTS: &str = "KEYS nearside:combination:*";
 
@@ -59,6 +60,9 @@ fn misses_do_not_register_a_known_combination_again() {
     assert!(fill(&fleet.sidecars[0], &near(PARIS)));
     let mut redis = fleet.redis.client();
     let slot = redis.call(SLOTS).items()[0].text().to_owned();
+    eventually("it stands for a day", || {
+        redis.call(["TTL", &slot]).int() > 80_000
+    });
     assert_eq!(redis.call(["PERSIST", &slot]), 1);
     assert!(fill(&fleet.sidecars[0], &near(LIMA)));
     assert_eq!(redis.call(["TTL", &slot]), -1);
@@ -74,4 +78,39 @@ fn a_combination_that_redis_lost_is_put_back() {
     eventually("it is back", || fleet.has(&slot));
     fleet.put(1, PARIS);
     fleet.await_gone(&near(PARIS));
+}
+
+#[test]
+fn a_miss_holds_a_slot_briefly_and_never_shortens_a_stored_values() {
+    let fleet = Fleet::start("", "");
+    let mut redis = fleet.redis.client();
+    let mut life = || redis.call("TTL nearside:combination:nearby:0").int();
+    assert!(
+        fleet.sidecars[0]
+            .client()
+            .call(["GET", &near(LIMA)])
+            .is_nil()
+    );
+    assert!((1..20).contains(&life()));
+    assert!(fill(&fleet.sidecars[0], &near(PARIS)));
+    eventually("it stands for a day", || life() > 80_000);
+    assert!(
+        fleet.sidecars[1]
+            .client()
+            .call(["GET", &near(OSLO)])
+            .is_nil()
+    );
+    assert!(life() > 80_000);
+}
+
+#[test]
+fn a_read_that_redis_refuses_takes_no_slot_and_leaves_no_marker() {
+    let fleet = Fleet::start("", "");
+    let mut redis = fleet.redis.client();
+    let mut guest = new_user(&mut redis, &fleet.sidecars[0], "guest", "~other:* +@all");
+    for radius in 100..140 {
+        assert!(guest.call(["GET", &search(PARIS, 6, radius)]).is_error());
+    }
+    assert!(redis.call("KEYS nearside:*geo*").items().is_empty());
+    assert!(redis.call(SLOTS).items().is_empty());
 }

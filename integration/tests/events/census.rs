@@ -94,3 +94,47 @@ fn standalone_finds_a_search_that_followed_no_miss() {
         eventually("it is gone", || app.call(["EXISTS", &key]) == 0);
     }
 }
+
+#[test]
+fn a_stale_copy_that_has_outlived_its_key_is_found() {
+    let (kafka, redis) = (Kafka::start(GROUP), Redis::start(Flavour::any()));
+    let sidecar = configured(&kafka, "stale = '60s'", QUICKLY)
+        .upstream(redis.url())
+        .start();
+    let mut direct = redis.client();
+    assert!(fill(&sidecar, &near(PARIS)));
+    let marker = direct.call("KEYS nearside:fill:*");
+    marker
+        .items()
+        .iter()
+        .for_each(|name| _ = direct.call(["DEL", name.text()]));
+    direct.call(["DEL", &near(PARIS)]);
+    assert_eq!(direct.call("KEYS nearside:stale:*").items().len(), 1);
+    put(&kafka, 1, PARIS);
+    assert!(direct.call("KEYS nearside:stale:*").items().is_empty());
+}
+
+#[test]
+fn an_earlier_rules_keys_and_the_sidecars_own_are_left_alone() {
+    let (kafka, redis) = (Kafka::start(GROUP), Redis::start(Flavour::any()));
+    let rules = "[[rule]]\nkeys = '*:pinned'\n[[rule]]\nname = 'nearby'\ncache = true\nkeys = '{app}:{geohash}:{radius}:{limit}'";
+    let sidecar = with_rules(&kafka, rules, QUICKLY);
+    let _sidecar = sidecar.upstream(redis.url()).start();
+    let (mut direct, key) = (redis.client(), near(PARIS));
+    let (pinned, own) = (
+        key.replace(":1000:10", ":1000:pinned"),
+        "nearside:places:a:b",
+    );
+    direct.ok(["MSET", &key, "old", &pinned, "kept", own, "kept"]);
+    put(&kafka, 1, PARIS);
+    assert_eq!(direct.call(["EXISTS", &key]), 0);
+    assert_eq!(direct.call(["EXISTS", &pinned, own]), 2);
+}
+
+#[test]
+fn a_database_that_cannot_be_selected_is_named_as_the_cause() {
+    let (sidecar, _redis, kafka) = start(Flavour::any(), "db = 99");
+    kafka.send("1", Some(&flat(1, PARIS)));
+    eventually("it says why", || sidecar.log().contains("events wait"));
+    assert!(!sidecar.log().contains("without CLIENT TRACKING"));
+}

@@ -30,15 +30,23 @@ pub fn flat(id: usize, Position { lon, lat }: Position) -> String {
 
 /// `rule` and `events` are more settings for those tables.
 pub fn configured(kafka: &Kafka, rule: &str, events: &str) -> SidecarBuilder {
-    // The mock makes each rebalance last for most of a session. A miss that `wait` cuts short is not
-    // registered and its fill is not kept, which a busy machine must not cause.
-    nearside().config(format!(
+    // A miss that `wait` cuts short is not registered and its fill is not kept, which a busy machine
+    // must not cause.
+    let rules = format!(
         "[[rule]]
         name = 'nearby'
         keys = 'geo:{{geohash}}:{{radius}}:{{limit}}'
         cache = true
         wait = '20s'
-        {rule}
+        {rule}"
+    );
+    with_rules(kafka, &rules, events)
+}
+
+pub fn with_rules(kafka: &Kafka, rules: &str, events: &str) -> SidecarBuilder {
+    // The mock makes each rebalance last for most of a session.
+    nearside().config(format!(
+        "{rules}
         [[events]]
         brokers = '{}'
         topic = '{TOPIC}'

@@ -213,3 +213,14 @@ fn locks_use_the_upstreams_password_but_not_for_a_client_without_it() {
     assert_nil(&mut client, "cache:k");
     assert_eq!(keys(&mut redis.client(), LOCKS).len(), 1);
 }
+
+#[test]
+fn a_user_with_multi_and_no_exec_fills() {
+    on_every_flavour(|flavour| {
+        let mut fleet = Fleet::on(flavour, ENDLESS);
+        let mut app = user(&mut fleet, HERE, "app", "~* +@all -exec");
+        assert_nil(&mut app, "cache:k");
+        app.ok("SET cache:k value EX 100");
+        assert_eq!(fleet.direct.call("GET cache:k"), "value");
+    });
+}

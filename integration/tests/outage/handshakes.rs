@@ -87,6 +87,7 @@ fn a_ready_check_passes() {
 fn credentials_that_redis_accepted_before_still_work() {
     let mut rig = Relayed::with(caching(LONG_TIMEOUT));
     drop(new_user(&mut rig.direct, &rig.sidecar, "app", "~* +@all"));
+    wait_out_the_bound();
     begin_outage(&rig);
     let clients = ["AUTH app password", "HELLO 3 AUTH app password"].map(|login| {
         let mut client = rig.sidecar.client();

@@ -173,3 +173,21 @@ fn a_fill_is_served_until_its_ttl() {
         );
     }
 }
+
+#[test]
+fn a_forbidden_fill_is_refused_and_costs_nobody_a_value() {
+    let mut rig = rig("10m");
+    let mut guests = [("shop", "~stale:shop:* +@all"), ("reader", "%R~* +@all")]
+        .map(|(name, rights)| new_user(&mut rig.direct, &rig.sidecar, name, rights));
+    wait_out_the_bound();
+    rig.cache_old("stale:key");
+    begin_outage(&rig);
+    for guest in &mut guests {
+        assert!(guest.call("GET stale:key").is_nil());
+        assert_refused(guest, "SET stale:key forged");
+    }
+    assert_eq!(rig.app.call("GET stale:key"), "old");
+    rig.direct.call("ACL DELUSER shop reader");
+    end_outage(&rig);
+    assert_eq!(rig.direct.call("GET stale:key"), "old");
+}

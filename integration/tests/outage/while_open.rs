@@ -8,7 +8,7 @@ use super::{
     end_outage, miss_and_fill,
 };
 use crate::promises::relayed::{
-    Relayed, admitted, assert_error, await_blocked, call_once_back, new_user,
+    Relayed, admitted, assert_error, await_blocked, call_once_back, new_user, wait_out_the_bound,
 };
 
 #[test]
@@ -276,17 +276,18 @@ fn a_command_on_a_pinned_link_that_alone_is_silent_does_not_hang() {
 }
 
 #[test]
-fn an_answered_fill_leaves_no_old_value_although_its_password_has_changed() {
-    let mut rig = Relayed::with(caching(LONG_TIMEOUT));
-    let mut app = new_user(&mut rig.direct, &rig.sidecar, "app", "~* +@all");
-    rig.direct.ok("SET cache:key old");
-    begin_outage(&rig);
-    miss_and_fill(&mut app, "cache:key", "new");
-    rig.direct.ok("ACL SETUSER app resetpass >changed");
-    end_outage(&rig);
-    app = rig.sidecar.client();
-    app.ok("AUTH app changed");
-    assert_ne!(app.call("GET cache:key"), "old");
+fn an_answered_fill_leaves_no_old_value_although_its_password_or_rights_have_changed() {
+    for change in ["resetpass >changed", "resetkeys"] {
+        let mut rig = Relayed::with(caching(LONG_TIMEOUT));
+        let mut app = new_user(&mut rig.direct, &rig.sidecar, "app", "~cache:* +@all -mset");
+        rig.direct.ok("SET cache:key old");
+        wait_out_the_bound();
+        begin_outage(&rig);
+        miss_and_fill(&mut app, "cache:key", "new");
+        rig.direct.ok(format!("ACL SETUSER app {change}"));
+        end_outage(&rig);
+        assert_eq!(rig.direct.call("EXISTS cache:key"), 0, "{change}");
+    }
 }
 
 #[test]

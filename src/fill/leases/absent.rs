@@ -18,6 +18,8 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unanswered {
     NotFills,
+    /// Redis has not said that the user may write these keys.
+    RightUnknown,
     TooManyDeferred,
 }
 
@@ -102,7 +104,8 @@ impl Absent<'_> {
     }
 
     /// Answers `requests`, which are one fill or a whole transaction, if they are nothing but fills.
-    /// Either way no older value of their keys is served afterwards.
+    /// Either way this user is served no older value of their keys afterwards, nor is any other if
+    /// this one may write them.
     pub fn write(&self, mut writes: Writes, requests: &[u8]) -> Result<Vec<u8>, Unanswered> {
         let (leases, db) = (self.holder.leases(), self.profile.db);
         let mut only_fills = !writes.is_empty() && writes.overwritten(self.holder, db).is_empty();
@@ -124,6 +127,10 @@ impl Absent<'_> {
                 is_frame || (store.is_some() && keys.all(|key| leases.rule_for(key).is_some()));
             true
         });
+        if !writes.keys.iter().all(|written| written.rule.is_writable_by(self.user.link())) {
+            replaced.iter().for_each(|key| self.user.link().reserve.void(KeyHash::of(key)));
+            return Err(Unanswered::RightUnknown);
+        }
         replaced.iter().for_each(|key| self.node.peers().void_reserves(KeyHash::of(key)));
         if !only_fills {
             writes.rule_out_fills();

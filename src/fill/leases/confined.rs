@@ -21,7 +21,7 @@ impl Leases {
         let Ok(replies) = link.ask(&commands, count).await else { return false };
         let may_mark = !scripts::is_trial_refused(&replies);
         link.set_may_mark(may_mark);
-        if !may_mark && link.is_first_to_lack("EVAL") {
+        if !may_mark && !self.is_alone && link.is_first_to_lack("EVAL") {
             tracing::warn!(
                 user = %link.user_name(),
                 "fills are not checked in their own transaction, and get no TTL spread or stale copy, \

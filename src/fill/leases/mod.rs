@@ -25,6 +25,7 @@ mod rule;
 mod scripts;
 mod shedding;
 mod table;
+mod write_rights;
 mod writing;
 
 use std::{sync::Arc, time::Duration};
@@ -33,7 +34,7 @@ pub use absent::{Absent, AbsentReply, Unanswered};
 
 use claim::Claim;
 pub use holder::Holder;
-pub use names::{MARKER_PREFIX, marked_key};
+pub use names::{MARKER_PREFIX, OWN_PREFIX, accompanied_key};
 pub use read_through::ReadThrough;
 pub use reading::Reading;
 pub use redirects::Journey;
@@ -156,7 +157,7 @@ impl Leases {
                 }
             }
         };
-        tokio::join!(sweep, self.keep_fresh());
+        tokio::join!(sweep, self.keep_fresh(), self.learn_writing_rights());
     }
 
     /// Gives up every lock that this sidecar holds, so that others need not wait them out.

@@ -18,11 +18,15 @@ pub enum Companion {
     Stale,
 }
 
+/// Of every key that the sidecar keeps for itself.
+pub const OWN_PREFIX: &[u8] = b"nearside:";
 pub const MARKER_PREFIX: &[u8] = b"nearside:fill:";
+const STALE_PREFIX: &[u8] = b"nearside:stale:";
 
-/// The key that a marker stands for, if `name` is one.
-pub fn marked_key(name: &[u8]) -> Option<&[u8]> {
-    name.strip_prefix(MARKER_PREFIX)?.splitn(2, |byte| *byte == b'}').nth(1)
+/// The key that a marker or a stale copy stands for, if `name` is one.
+pub fn accompanied_key(name: &[u8]) -> Option<&[u8]> {
+    let tagged = name.strip_prefix(MARKER_PREFIX).or_else(|| name.strip_prefix(STALE_PREFIX))?;
+    tagged.splitn(2, |byte| *byte == b'}').nth(1)
 }
 
 /// Works the tags out now, so that the first miss does not wait for it.
@@ -38,16 +42,9 @@ impl Companion {
             Self::Stale => "stale".to_owned(),
         };
         let tag = tag_for_slot(slot_of(key));
-        [
-            b"nearside:",
-            kind.as_bytes(),
-            b":{",
-            itoa::Buffer::new().format(tag).as_bytes(),
-            b"}",
-            key,
-        ]
-        .concat()
-        .into()
+        [OWN_PREFIX, kind.as_bytes(), b":{", itoa::Buffer::new().format(tag).as_bytes(), b"}", key]
+            .concat()
+            .into()
     }
 }
 
@@ -70,7 +67,9 @@ mod tests {
     fn the_stored_names_stay_as_they_are() {
         assert_eq!(Companion::Lock { db: 2 }.of(b"{7}a"), "nearside:lock:2:{7}{7}a");
         assert_eq!(Companion::Marker.of(b"7"), "nearside:fill:{7}7");
-        assert_eq!(marked_key(&Companion::Marker.of(b"{7}a")), Some(&b"{7}a"[..]));
+        for companion in [Companion::Marker, Companion::Stale] {
+            assert_eq!(accompanied_key(&companion.of(b"{7}a")), Some(&b"{7}a"[..]));
+        }
         assert_eq!(Companion::Stale.of(b"7"), "nearside:stale:{7}7");
     }
 }

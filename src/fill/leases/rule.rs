@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
 use metrics::Counter;
 
 use super::origin::{LEASE_MARGIN, OriginRule};
@@ -23,6 +24,8 @@ pub struct CacheRule {
     pub settings: CacheSettings,
     /// Among all the rules.
     pub(super) position: usize,
+    /// What all its keys start with.
+    pub(super) prefix: Bytes,
     pub(super) origin: Option<OriginRule>,
     /// Set if events invalidate its keys.
     combinations: Option<Arc<Combinations>>,
@@ -60,6 +63,7 @@ impl CacheRule {
         Ok(Some(Arc::new(Self {
             settings,
             position,
+            prefix: Bytes::copy_from_slice(rule.keys.prefix()),
             origin: rule.origin.as_ref().map(|origin| OriginRule::new(rule, origin)).transpose()?,
             combinations: Combinations::for_rule(&rule.name, &all.events, router),
             found_in_a_row: 0.into(),
@@ -82,10 +86,20 @@ impl CacheRule {
     /// Makes the key known to events before it is computed. If they could not delete it, it must
     /// not be cached, and this gives `false`.
     pub(super) async fn register(&self, key: &[u8]) -> bool {
+        let not_found = self.origin.as_ref().map_or(Duration::ZERO, |it| it.settings.not_found_ttl);
         match &self.combinations {
-            Some(combinations) => combinations.register(key).await,
+            Some(combinations) => combinations.register(key, self.memory() + not_found).await,
             None => true,
         }
+    }
+
+    pub(super) fn has_events(&self) -> bool {
+        self.combinations.is_some()
+    }
+
+    /// Keeps the key known to events for as long as its value may live.
+    pub(super) fn note_stored(&self, key: &[u8]) {
+        self.combinations.iter().for_each(|combinations| combinations.note_stored(key));
     }
 }
 

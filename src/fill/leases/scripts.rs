@@ -120,5 +120,7 @@ pub fn trial(key: &[u8]) -> (Vec<u8>, usize) {
 pub fn is_trial_refused(replies: &[Bytes]) -> bool {
     let mut frames =
         replies.iter().flat_map(|reply| [Frame(reply)].into_iter().chain(Frame(reply).items()));
-    frames.any(|frame| frame.is_error_starting("NOPERM") || frame.is_error_starting("ERR"))
+    // A refused EXEC gives its cause inside an EXECABORT.
+    let refusals = ["NOPERM", "ERR", "EXECABORT Transaction discarded because of: NOPERM"];
+    frames.any(|frame| refusals.iter().any(|start| frame.is_error_starting(start)))
 }

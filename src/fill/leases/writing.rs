@@ -239,6 +239,9 @@ impl Plan {
                 }
                 _ => {}
             }
+            if kept == Some(true) {
+                written.rule.note_stored(&written.key);
+            }
             let ended = refill.ledger(Time::now()).settle(self.connection, kept == Some(true));
             // A later part must not end the lease of whoever has missed since.
             if let Some(holder) = ended.filter(|_| !verdict.continues) {

@@ -33,7 +33,9 @@ impl Ear<'_> {
         let Book { prefix, db, .. } = self.book;
         self.confirm_role().await?;
         if *db != 0 {
-            self.ask(&[b"SELECT", db.to_string().as_bytes()]).await?;
+            // No lack of the right to track or to scan: the deletes are going to fail too.
+            let selected = self.ask(&[b"SELECT", db.to_string().as_bytes()]).await;
+            selected.map_err(|cause| io::Error::other(format!("events.db is {db}: {cause}")))?;
         }
         let mut tracking: Vec<&[u8]> =
             vec![b"CLIENT", b"TRACKING", b"ON", b"BCAST", b"PREFIX", prefix];
@@ -42,7 +44,7 @@ impl Ear<'_> {
             tracking.extend([b"PREFIX", MARKER_PREFIX]);
         }
         self.ask(&tracking).await?;
-        // A marker's name ends with its key's.
+        // A marker's or a stale copy's name ends with its key's.
         let escaped = prefix.iter().flat_map(|&byte| [b'\\', byte]);
         let pattern: Vec<_> = [b'*'].into_iter().chain(escaped).chain([b'*']).collect();
         let mut cursor = b"0".to_vec();

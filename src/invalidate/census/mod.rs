@@ -1,7 +1,8 @@
 //! Learns from Redis itself which of a rule's keys may exist, whoever wrote them and for how long.
 //!
 //! A connection to each primary asks to be told of every write under the rule's prefix, and of
-//! every marker, which stands for a fill to come. It then lists the keys that were there before.
+//! every marker, which stands for a fill to come. It then lists the keys that were there before,
+//! and the stale copies, which outlive theirs.
 //! Nothing is kept in Redis, so no eviction or failover can leave a gap unnoticed.
 
 mod ear;
@@ -26,7 +27,7 @@ use crate::{
     config::{Address, Credentials, EventsSettings, Rules, Searches, Settings},
     control::ControlError,
     events::LiveKeys,
-    fill::leases::marked_key,
+    fill::leases::{OWN_PREFIX, accompanied_key},
     resp::Frame,
     telemetry::Throttle,
     topology::{Shard, Topology},
@@ -118,6 +119,10 @@ impl Census {
         self.book.keys.lock()
     }
 
+    pub fn may_delete(&self, key: &[u8]) -> bool {
+        self.book.is_cache_key(key)
+    }
+
     /// For keys that were taken out and may not have been deleted.
     pub fn put_back(&self, keys: &[Bytes]) {
         self.book.note(keys.iter().map(|key| &key[..]));
@@ -165,7 +170,10 @@ impl Census {
             (*self.keys(), listeners.cleared_at) = (LiveKeys::new(&self.book.searches), now);
         } else if has_overflowed && self.overflow_log.allows_once() {
             let rule = &self.book.searches.rule;
-            tracing::warn!(rule, "the rule has too many keys to index, so events are slower");
+            tracing::warn!(
+                rule,
+                "the rule has too many keys to index, so events are slower, and may miss keys that are beyond max_combinations or max_cells"
+            );
         }
         let mut known = std::mem::take(&mut listeners.each);
         for (_, shard) in primaries {
@@ -238,9 +246,16 @@ impl Listener {
 }
 
 impl Book {
+    /// The rule's pattern may also fit the sidecar's own keys, and those that an earlier rule claims.
+    fn is_cache_key(&self, key: &[u8]) -> bool {
+        !key.starts_with(OWN_PREFIX)
+            && self.rules.find(key).is_some_and(|(_, rule)| rule.cache.is_some())
+    }
+
     fn note<'a>(&self, names: impl Iterator<Item = &'a [u8]>) {
         let mut keys = self.keys.lock();
-        for key in names.map(|name| marked_key(name).unwrap_or(name)) {
+        let names = names.map(|name| accompanied_key(name).unwrap_or(name));
+        for key in names.filter(|key| self.is_cache_key(key)) {
             let rule = || self.rules.find(key).map(|(_, rule)| &rule.name);
             keys.note(key, || rule() == Some(&self.searches.rule));
         }

@@ -199,6 +199,9 @@ impl Leases {
             None => {}
         }
 
+        if value.is_some() && kept != Some(false) {
+            rule.note_stored(key);
+        }
         let reach = match kept {
             Some(true) if value.is_some() => Reach::Stored,
             Some(true) => Reach::AsFound,

@@ -32,8 +32,6 @@ pub const LEASE_MARGIN: Duration = Duration::from_secs(1);
 pub struct OriginRule {
     name: String,
     pub settings: OriginSettings,
-    /// What all of the rule's keys start with.
-    prefix: Vec<u8>,
     client: Origin,
     health: Mutex<Health>,
     popularity: Popularity,
@@ -58,7 +56,6 @@ impl OriginRule {
         Ok(Self {
             name: rule.name.clone(),
             settings: settings.clone(),
-            prefix: rule.keys.prefix().to_vec(),
             client: Origin::new(settings)?,
             health: Mutex::default(),
             popularity: Popularity::new(settings.refresh_top),

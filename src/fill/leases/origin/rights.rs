@@ -4,7 +4,6 @@
 use std::sync::Arc;
 
 use crate::{
-    control::new_token,
     fill::leases::CacheRule,
     resp::{Frame, write},
     topology::Redirect,
@@ -12,14 +11,12 @@ use crate::{
 };
 
 impl CacheRule {
-    /// A user cannot ask for its own key patterns. So it reads the rule's prefix alone, followed by
-    /// each byte, and followed by a long random string: only a `*` after the prefix allows them all.
+    /// A user cannot ask for its own key patterns, so it reads a sample of the rule's keys.
     pub(in crate::fill::leases) fn learn_reading_rights(&self, link: &Arc<Link>) {
-        let is_unknown = || link.may_read_rule(self.position).is_none();
-        let Some(origin) = self.origin.as_ref().filter(|_| is_unknown()) else { return };
-        let endings =
-            (0..=u8::MAX).map(|byte| vec![byte]).chain([Vec::new(), new_token().repeat(8).into()]);
-        let keys: Vec<_> = endings.map(|ending| [&origin.prefix[..], &ending].concat()).collect();
+        if self.origin.is_none() || link.may_read_rule(self.position).is_some() {
+            return;
+        }
+        let keys = self.sample_keys();
         let command: Vec<_> =
             [&b"MGET"[..]].into_iter().chain(keys.iter().map(Vec::as_slice)).collect();
         let Ok(mut sender) = link.sender_in_any_db() else { return };

@@ -33,7 +33,10 @@ impl Reading {
             };
             key.is_due =
                 may_miss_early && self.user.link().l1.take_due(KeyHash::of(&key.name), now);
-            if key.is_due || key.rule.found_in_a_row.load(Relaxed) < EAGER_UNTIL {
+            // Redis has yet to judge the read, and one that it refuses must take no lock or marker.
+            let is_eager = key.rule.found_in_a_row.load(Relaxed) < EAGER_UNTIL
+                && key.rule.is_writable_by(self.user.link());
+            if key.is_due || is_eager {
                 let purpose = if key.is_due { Purpose::Refresh } else { Purpose::Fill };
                 self.keys[index].early = self.start_claim(index, purpose);
             }
@@ -55,11 +58,21 @@ impl Reading {
         // A task, so that it runs before the read's turn comes. A lease that nobody collects is released.
         Some(tokio::spawn(async move {
             let claim = Arc::clone(&leases).claim(refill.clone(), holder, purpose);
-            let (claim, is_cacheable, _) =
-                tokio::join!(claim, refill.rule.register(&refill.key), leases.learn_rights(&link));
-            refill.is_cacheable.store(is_cacheable, Relaxed);
+            let (claim, _) = tokio::join!(claim, leases.learn_rights(&link));
+            refill.is_cacheable.fetch_or(!refill.rule.has_events(), Relaxed);
             claim
         }))
+    }
+
+    /// Makes the key known to events, now that Redis has let this user read it.
+    fn with_registration(&self, index: usize, claiming: JoinHandle<Claim>) -> JoinHandle<Claim> {
+        let refill = self.keys[index].refill.as_ref().filter(|refill| refill.rule.has_events());
+        let Some(refill) = refill.cloned() else { return claiming };
+        tokio::spawn(async move {
+            let (claim, is_registered) = tokio::join!(claiming, refill.rule.register(&refill.key));
+            refill.is_cacheable.store(is_registered, Relaxed);
+            claim.unwrap_or(Claim::Lost { until: Time::NEVER })
+        })
     }
 
     pub(super) async fn claim_all(&mut self, missing: &[bool]) -> Vec<(usize, Claim)> {
@@ -69,7 +82,7 @@ impl Reading {
             let early = self.keys[index].early.take().filter(|_| missing || is_due);
             let claim =
                 early.or_else(|| missing.then(|| self.start_claim(index, Purpose::Fill))?);
-            claiming.extend(claim.map(|claim| (index, claim)));
+            claiming.extend(claim.map(|claim| (index, self.with_registration(index, claim))));
         }
         let mut claims = Vec::with_capacity(claiming.len());
         for (index, claim) in claiming {
