@@ -90,8 +90,8 @@ impl Stage {
                 }
                 record.resting.store(0, Relaxed);
             }
-            // A reply that waits for a silent link has L1 flushed, so at times none is under way.
-            (Silence, _) if rng.bool() => thread::scope(|scope| {
+            // A reply that waits for a silent link has L1 flushed, so none is to be under way.
+            (Silence, _) => thread::scope(|scope| {
                 record.resting.store(u64::MAX, Relaxed);
                 thread::sleep(Duration::from_millis(200));
                 scope.spawn(|| {

@@ -41,7 +41,7 @@ fn check(mut stage: Stage) {
         ..Plan::default()
     };
     if goal.is_some() {
-        (plan.pause, plan.longest_pipeline) = (Duration::from_micros(200), 128);
+        (plan.pause, plan.longest_pipeline) = (Duration::from_micros(200), 512);
     }
     let (load, mut rng) = (
         Load::through(stage.doors(), plan),
@@ -49,7 +49,11 @@ fn check(mut stage: Stage) {
     );
     loop {
         for fault in stage.deal(&mut rng) {
-            println!("{fault:?} at {}", load.record.now());
+            println!(
+                "{fault:?} at {}, after {} operations",
+                load.record.now(),
+                load.operations()
+            );
             stage.suffer(fault, &load.record, &mut rng);
             load.await_writes();
         }

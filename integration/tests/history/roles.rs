@@ -47,14 +47,11 @@ impl Player<'_> {
             match role {
                 _ if is_resting && role != Role::Poller => thread::sleep(Duration::from_millis(10)),
                 Role::App => self.act(),
-                Role::Reader => {
-                    let length = self.connection.rng.usize(1..=self.plan.longest_pipeline);
-                    let reads: Vec<_> = (0..length).map(|_| self.any_read()).collect();
-                    self.connection.run(&reads);
-                }
+                Role::Reader => self.read_many(),
                 Role::Poller => {
                     if self.now() >= polled_until {
-                        (polled, polled_until) = (self.any_place(), self.now() + 3 * SECOND);
+                        polled = self.place_where(|usage| usage == Usage::Busy);
+                        polled_until = self.now() + 10 * SECOND;
                     }
                     self.connection.run(&[Step::Read(Read::of(polled))]);
                     thread::sleep(Duration::from_millis(2));
@@ -78,6 +75,26 @@ impl Player<'_> {
             }
         }
         self.connection.close_tally();
+    }
+
+    /// A search waits for the requests ahead of it, so only short pipelines have any.
+    fn read_many(&mut self) {
+        let is_short = self.one_in(2);
+        let length = self.connection.rng.usize(
+            1..=if is_short {
+                8
+            } else {
+                self.plan.longest_pipeline
+            },
+        );
+        let mut reads = Vec::new();
+        while reads.len() < length {
+            let id = self.any_place();
+            if is_short || PLACES[id].shape != Shape::Member {
+                reads.push(self.read(id));
+            }
+        }
+        self.connection.run(&reads);
     }
 
     fn act(&mut self) {
