@@ -28,6 +28,7 @@ use crate::{
     doctor::{self, Exposed, Report},
     fill::leases,
     frontend::{Drain, Listener, Stage},
+    tls,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -144,6 +145,7 @@ impl Sidecar {
 
 /// Points out what is allowed, and probably not meant.
 fn warn_of_doubts(settings: &Settings) {
+    tls::warn_of_dates(settings);
     for variable in Settings::unknown_variables() {
         tracing::warn!(%variable, "no setting has this variable, so it is ignored");
     }

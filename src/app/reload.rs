@@ -3,7 +3,10 @@
 use std::{fmt::Debug, io, sync::Arc};
 
 use super::{Sidecar, StartError, check::check_parts, room};
-use crate::config::{Cli, Settings};
+use crate::{
+    config::{Cli, Settings},
+    tls,
+};
 
 impl Sidecar {
     /// Changes nothing before its last await, so it can be cancelled.
@@ -33,6 +36,7 @@ impl Sidecar {
             return Err(error);
         }
         self.room.resize(clients);
+        tls::warn_of_dates(new);
         Ok(())
     }
 }

@@ -26,6 +26,7 @@ mod status;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod trust;
 mod upstream;
 mod values;
 
@@ -47,4 +48,5 @@ pub use rules::{Rule, Rules};
 pub use settings::{Consistency, Settings};
 pub use status::{StatusSettings, Token};
 pub use tls::{ListenTls, TlsSettings, crypto_provider};
+pub use trust::{is_ca_certificate, is_from_webpki};
 pub use upstream::{Address, Credentials, Sentinels, Upstream};

@@ -11,7 +11,9 @@ use rustls::{
     sign::{CertifiedKey, SingleCertAndKey},
 };
 
-use super::{ConfigError, Invalid, file::read_text, section::Section, values};
+use super::{
+    ConfigError, Invalid, file::read_text, section::Section, trust::ClientVerifier, values,
+};
 
 /// Towards Redis, lock nodes and sentinels.
 #[derive(Clone)]
@@ -30,6 +32,7 @@ pub struct TlsSettings {
 #[derive(Clone)]
 pub struct ListenTls {
     pub config: Arc<ServerConfig>,
+    pub identity: Arc<CertifiedKey>,
     pub verifies_clients: bool,
 }
 
@@ -75,7 +78,7 @@ impl ListenTls {
         let client_ca = section.get("client_ca", values::text)?;
         section.finish()?;
 
-        let Some(identity) = identity(&section, cert, key)? else {
+        let Some(identity) = identity(&section, cert, key)?.map(Arc::new) else {
             return match client_ca {
                 Some(_) => Err(section.error("client_ca", "needs listen_tls.cert as well")),
                 None => Ok(None),
@@ -84,18 +87,21 @@ impl ListenTls {
         let clients = match &client_ca {
             None => WebPkiClientVerifier::no_client_auth(),
             Some(ca) => {
-                let (_, roots) = authorities(ca).map_err(|why| section.error("client_ca", why))?;
-                WebPkiClientVerifier::builder_with_provider(roots.into(), crypto_provider())
-                    .build()
-                    .map_err(|why| section.error("client_ca", why))?
+                let (client_ca, roots) =
+                    authorities(ca).map_err(|why| section.error("client_ca", why))?;
+                let chains =
+                    WebPkiClientVerifier::builder_with_provider(roots.into(), crypto_provider())
+                        .build()
+                        .map_err(|why| section.error("client_ca", why))?;
+                Arc::new(ClientVerifier { chains, client_ca })
             }
         };
         let config = ServerConfig::builder_with_provider(crypto_provider())
             .with_safe_default_protocol_versions()
             .map_err(|why| section.error("cert", why))?
             .with_client_cert_verifier(clients)
-            .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity)));
-        Ok(Some(Self { config: Arc::new(config), verifies_clients: client_ca.is_some() }))
+            .with_cert_resolver(Arc::new(SingleCertAndKey::from(Arc::clone(&identity))));
+        Ok(Some(Self { config: Arc::new(config), identity, verifies_clients: client_ca.is_some() }))
     }
 }
 

@@ -64,7 +64,7 @@ impl Address {
 }
 
 impl Credentials {
-    pub(super) const DEFAULT_USER: &str = "default";
+    pub const DEFAULT_USER: &str = "default";
 }
 
 // A general URL parser will not do: it refuses `unix://user:password@/path`, and it takes a `/`,

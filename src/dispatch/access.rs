@@ -86,6 +86,13 @@ impl Session {
                 }
                 Err(error) => return Outcome::Failed(error),
             };
+            if let Some(credentials) = change.credentials.as_ref().filter(|_| is_guarded) {
+                match node.gate.proves_real_password(credentials).await {
+                    Ok(true) => {}
+                    Ok(false) => return keep_out(&node),
+                    Err(error) => return Outcome::Failed(error),
+                }
+            }
             if change.credentials.is_some() {
                 node.user(change.credentials.clone()).connected().await;
             }
@@ -101,7 +108,7 @@ impl Session {
 
 /// DENIED is the code that Redis's own protected mode gives.
 fn keep_out(node: &Node) -> Outcome {
-    const CAUSE: &str = "Redis needs no password, so protected mode keeps other hosts out. \
+    const CAUSE: &str = "Redis needs no password for this user, so protected mode keeps other hosts out. \
         Set a password in Redis or, if the network is trusted, pass --protected-mode off";
     if node.gate.exposure_log.allows(Time::now()) {
         tracing::warn!("a client was refused: {CAUSE}");

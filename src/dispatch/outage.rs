@@ -94,6 +94,7 @@ impl Session {
             (None, Some(user)) => Some(user.clone()),
             (None, None) if self.is_guarded() => None,
             (Some(_), None) if self.is_guarded() && !node.gate.needs_password() => None,
+            (Some(given), _) if self.is_guarded() && !node.gate.is_real_password(given) => None,
             _ => node.known_user(&credentials),
         };
         let Some(user) = user else {

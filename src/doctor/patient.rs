@@ -28,7 +28,7 @@ impl Patient {
     ) -> Result<Self, LinkError> {
         let timeout = settings.limits.timeout;
         let greeting = async {
-            let mut wire = Wire::connect(&dialer).await?;
+            let mut wire = Wire::connect_for(&dialer, credentials).await?;
             wire.queue(&hello(Protocol::Resp2, credentials));
             Ok((wire.success().await?, wire))
         };

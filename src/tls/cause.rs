@@ -7,6 +7,8 @@ use std::{
 
 use rustls::{AlertDescription as Alert, CertificateError, Error, pki_types::UnixTime};
 
+use crate::config::{is_ca_certificate, is_from_webpki};
+
 /// Keeps the error's kind.
 pub(super) fn of_handshake(error: io::Error) -> io::Error {
     match error.kind() {
@@ -24,14 +26,17 @@ pub(super) fn explained(error: io::Error) -> io::Error {
     }
 }
 
-/// Whether a CA's certificate was shown as the peer's own.
-pub(super) fn is_ca_certificate(error: &Error) -> bool {
-    is_from_webpki(error, "CaUsedAsEndEntity")
-}
-
-/// rustls passes some of its verifier's errors on with no type of their own.
-fn is_from_webpki(error: &Error, name: &str) -> bool {
-    matches!(error, Error::InvalidCertificate(CertificateError::Other(other)) if format!("{other:?}").contains(name))
+/// A server gives one alert for several causes. Before it has shown a certificate, it cannot yet be
+/// missing this sidecar's.
+pub(super) fn before_certificate(error: io::Error) -> io::Error {
+    match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        Some(Error::AlertReceived(Alert::HandshakeFailure)) => io::Error::new(
+            error.kind(),
+            "TLS: the server has no key or cipher that this sidecar supports; \
+             its key must be RSA, P-256, P-384 or Ed25519, not P-521 or RSA-PSS",
+        ),
+        _ => of_handshake(error),
+    }
 }
 
 fn describe(error: &Error) -> String {
@@ -67,13 +72,18 @@ fn describe(error: &Error) -> String {
     text.to_owned()
 }
 
-fn describe_certificate(problem: &CertificateError) -> String {
+pub(super) fn describe_certificate(problem: &CertificateError) -> String {
     let date = |time: &UnixTime| {
         humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(time.as_secs()))
     };
     match problem {
         CertificateError::ExpiredContext { not_after, .. } => {
             format!("expired at {}", date(not_after))
+        }
+        CertificateError::Expired => "ends before it begins".to_owned(),
+        CertificateError::UnsupportedSignatureAlgorithmContext { .. }
+        | CertificateError::UnsupportedSignatureAlgorithmForPublicKeyContext { .. } => {
+            "has an unsupported signature, such as one with SHA-1 or from a P-521 key".to_owned()
         }
         CertificateError::NotValidYetContext { not_before, .. } => {
             format!("is not valid before {}", date(not_before))
@@ -89,8 +99,19 @@ fn describe_certificate(problem: &CertificateError) -> String {
             "is not for {}, but for {} (see tls.server_name)",
             expected.to_str(),
             // The text is the peer's, and may end up in a reply.
-            presented.join(", ").replace(char::is_control, "?"),
+            presented
+                .iter()
+                .map(|name| bare(name))
+                .collect::<Vec<_>>()
+                .join(", ")
+                .replace(char::is_control, "?"),
         ),
         other => format!("is refused: {other}"),
     }
+}
+
+/// rustls gives a certificate's names only as `DnsName("a.test")` or `IpAddress(10.0.0.1)`.
+fn bare(name: &str) -> &str {
+    let inside = name.split_once('(').and_then(|(_, rest)| rest.strip_suffix(')'));
+    inside.unwrap_or(name).trim_matches('"')
 }

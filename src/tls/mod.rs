@@ -1,11 +1,17 @@
 //! Handshakes, towards Redis and on the listener. The certificates come with the settings.
 
 mod cause;
+mod dates;
 mod stream;
 mod verifier;
 
-use std::{io, sync::Arc, time::Duration};
+use std::{
+    io,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
+pub use dates::warn_of_dates;
 use parking_lot::RwLock;
 use rustls::{ClientConfig, client::Resumption, pki_types::ServerName, sign::SingleCertAndKey};
 pub use stream::TlsStream;
@@ -54,9 +60,17 @@ impl Connector {
         // Proxies route by this name, and an IP address is never sent.
         let announced = names.iter().find(|name| matches!(name, ServerName::DnsName(_)));
         let announced = announced.unwrap_or(&names[0]).clone();
-        let config = client_config(settings, names).map_err(io::Error::other)?;
-        let handshake = TlsConnector::from(Arc::new(config)).connect(announced, stream);
-        Ok(TlsStream::new(handshake.await.map_err(cause::of_handshake)?))
+        let algorithms = crypto_provider().signature_verification_algorithms;
+        let verifier =
+            Arc::new(Verifier { settings, names, algorithms, has_seen_certificate: false.into() });
+        let config = client_config(Arc::clone(&verifier)).map_err(io::Error::other)?;
+        match TlsConnector::from(Arc::new(config)).connect(announced, stream).await {
+            Ok(stream) => Ok(TlsStream::new(stream)),
+            Err(error) if verifier.has_seen_certificate.load(Relaxed) => {
+                Err(cause::of_handshake(error))
+            }
+            Err(error) => Err(cause::before_certificate(error)),
+        }
     }
 }
 
@@ -65,17 +79,12 @@ fn name_of(host: &str) -> io::Result<ServerName<'static>> {
         .map_err(|_| io::Error::other(format!("TLS: no certificate can be valid for {host}")))
 }
 
-fn client_config(
-    settings: Arc<TlsSettings>,
-    names: Vec<ServerName<'static>>,
-) -> Result<ClientConfig, rustls::Error> {
-    let (provider, identity) = (crypto_provider(), settings.identity.clone());
-    let verifier =
-        Verifier { settings, names, algorithms: provider.signature_verification_algorithms };
-    let builder = ClientConfig::builder_with_provider(provider)
+fn client_config(verifier: Arc<Verifier>) -> Result<ClientConfig, rustls::Error> {
+    let identity = verifier.settings.identity.clone();
+    let builder = ClientConfig::builder_with_provider(crypto_provider())
         .with_safe_default_protocol_versions()?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(verifier));
+        .with_custom_certificate_verifier(verifier);
     let mut config = match identity {
         Some(identity) => {
             builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity)))

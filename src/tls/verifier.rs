@@ -1,6 +1,9 @@
 //! Decides whether a server's certificate is to be trusted.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use rustls::{
     DigitallySignedStruct, Error, SignatureScheme,
@@ -13,8 +16,7 @@ use rustls::{
     server::ParsedCertificate,
 };
 
-use super::cause::is_ca_certificate;
-use crate::config::TlsSettings;
+use crate::config::{TlsSettings, is_ca_certificate};
 
 /// rustls's own checks, but for several names, and with a self-signed certificate as its own CA.
 #[derive(Debug)]
@@ -23,6 +25,7 @@ pub(super) struct Verifier {
     /// Any one will do. The first is the host that was dialled.
     pub names: Vec<ServerName<'static>>,
     pub algorithms: WebPkiSupportedAlgorithms,
+    pub has_seen_certificate: AtomicBool,
 }
 
 impl ServerCertVerifier for Verifier {
@@ -34,10 +37,10 @@ impl ServerCertVerifier for Verifier {
         _: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
+        self.has_seen_certificate.store(true, Relaxed);
         let TlsSettings { roots, private_ca, verify_name, .. } = &*self.settings;
         let (parsed, all) = (ParsedCertificate::try_from(certificate)?, self.algorithms.all);
         match verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, all) {
-            // `openssl req -x509` marks what it makes as a CA. The dates are checked before that.
             Err(error) if is_ca_certificate(&error) && private_ca.contains(certificate) => {}
             chain => chain?,
         }

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock, Weak, atomic::AtomicUsize};
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::{Commons, Dialer, Health, Link, LinkError, NodeId, Wire, audit::Audit};
+use super::{Commons, Dialer, Health, Link, LinkError, NodeId, audit::Audit};
 use crate::{
     admission::Admission, clock::AtomicTime, config::Credentials, resp::Protocol,
     telemetry::Throttle,
@@ -23,6 +23,7 @@ pub(super) struct Endpoint {
     pub housekeeping: OnceLock<Weak<Link>>,
     pub audit: Audit,
     pub outage_log: Throttle,
+    pub pinning_log: Throttle,
     pub health: Health,
     /// When a heartbeat was last answered, on any link.
     pub heard_at: AtomicTime,
@@ -46,15 +47,12 @@ impl Endpoint {
             housekeeping: OnceLock::new(),
             audit: Audit::default(),
             outage_log: Throttle::default(),
+            pinning_log: Throttle::default(),
             health: Health::new(id),
             heard_at: AtomicTime::default(),
             pinned_links: 0.into(),
             greeting: Bytes::from_static(FIRST_GREETING.as_bytes()).into(),
         })
-    }
-
-    pub async fn connect(&self) -> Result<Wire, LinkError> {
-        Wire::connect(&self.dialer).await
     }
 
     /// Gives an exchange with Redis the time that a link may be silent.

@@ -45,6 +45,11 @@ impl LinkError {
         denies("WRONGPASS") || denies("NOAUTH") || matches!(self, Self::NoDb(_))
     }
 
+    /// For a question about who gets in, a denial is the answer.
+    pub(super) fn denial_as_reply(self) -> Result<Bytes, Self> {
+        if self.is_denial() { Ok(self.reply()) } else { Err(self) }
+    }
+
     /// Whether this alone is reason to open the breaker.
     pub(super) fn shows_outage(&self) -> bool {
         matches!(self, Self::Silent(_))

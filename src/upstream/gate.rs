@@ -8,7 +8,7 @@
 //! waiting. Counting replies would then take the next one for a yes, so a second RESET marks the end.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -19,7 +19,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::{LinkError, Wire, endpoint::hello, link::OwnedLink};
+use super::{LinkError, Wire, endpoint::hello, link::OwnedLink, wire::shows_no_reset};
 use crate::{
     config::Credentials,
     resp::{Frame, Protocol, Request, write},
@@ -31,7 +31,16 @@ const MAX_ARGUMENTS: usize = 10;
 const MAX_BYTES: usize = 16 * 1024;
 const WRONG_PASSWORD: &[u8] = b"-WRONGPASS invalid username-password pair or user is disabled.\r\n";
 
+/// Bounds what is remembered where passwords are short-lived tokens.
+const MAX_REAL_PASSWORDS: usize = 4096;
+
 type Answer = Arc<OnceCell<Result<Bytes, LinkError>>>;
+
+#[derive(Clone, Copy)]
+enum Asker {
+    Anonymous,
+    HasCredentials,
+}
 
 pub struct Gate {
     link: OwnedLink,
@@ -43,6 +52,8 @@ pub struct Gate {
     answered: AtomicBool,
     lacks_reset: AtomicBool,
     needs_password: AtomicBool,
+    /// Credentials that Redis accepted, for a user that it refused with another password.
+    real_passwords: Mutex<HashSet<Credentials>>,
     /// For the warning that protected mode has kept a client out.
     pub exposure_log: Throttle,
 }
@@ -51,18 +62,23 @@ impl Gate {
     pub(super) fn new(link: OwnedLink) -> Self {
         let (turn, unsent, answered, lacks_reset, needs_password, exposure_log) =
             Default::default();
-        Self { link, turn, unsent, answered, lacks_reset, needs_password, exposure_log }
+        let real_passwords = Mutex::default();
+        Self {
+            link,
+            turn,
+            unsent,
+            answered,
+            lacks_reset,
+            needs_password,
+            real_passwords,
+            exposure_log,
+        }
     }
 
     /// Readies the gate's connection, and gives a command that its heartbeat may send.
     pub(super) async fn greet(wire: &mut Wire) -> Result<&'static [u8], LinkError> {
-        wire.queue(&[b"RESET"]);
-        match wire.success().await {
-            // The gate is not let in, and would only collect errors with HELLO.
-            Ok(_) => Ok(b"RESET"),
-            Err(LinkError::Refused(reply)) if shows_no_reset(&reply) => Ok(b"HELLO"),
-            Err(error) => Err(error),
-        }
+        // The gate is not let in, and would only collect errors with HELLO.
+        Ok(if wire.reset().await? { b"RESET" } else { b"HELLO" })
     }
 
     /// Whether Redis has RESET, as far as is known.
@@ -87,7 +103,7 @@ impl Gate {
 
     /// Redis's reply to a request that carries credentials, on a new connection.
     pub async fn ask_new(&self, request: &[u8]) -> Result<Bytes, LinkError> {
-        self.ask(None, request).await
+        self.ask(None, request, Asker::HasCredentials).await
     }
 
     /// Redis's reply to a request that carries none, on a connection with these settings.
@@ -97,12 +113,13 @@ impl Gate {
         protocol: Protocol,
         request: &[u8],
     ) -> Result<Bytes, LinkError> {
-        self.ask(Some(&hello(protocol, credentials)), request).await
+        let asker = credentials.map_or(Asker::Anonymous, |_| Asker::HasCredentials);
+        self.ask(Some(&hello(protocol, credentials)), request, asker).await
     }
 
     /// Whether a client that gives no password gets in now.
     pub async fn admits_anonymous(&self) -> Result<bool, LinkError> {
-        let reply = self.ask(None, &write::encoded(&[b"HELLO"])).await?;
+        let reply = self.ask(None, &write::encoded(&[b"HELLO"]), Asker::Anonymous).await?;
         let admits = match Frame(&reply) {
             frame if frame.is_error_starting("NOAUTH") => false,
             frame if frame.is_error() => return Err(LinkError::Refused(reply)),
@@ -112,7 +129,39 @@ impl Gate {
         Ok(admits)
     }
 
-    async fn ask(&self, greeting: Option<&[&[u8]]>, request: &[u8]) -> Result<Bytes, LinkError> {
+    /// Whether these credentials, which Redis accepts, are known not to be a named user's with `nopass`.
+    pub fn is_real_password(&self, credentials: &Credentials) -> bool {
+        credentials.user == Credentials::DEFAULT_USER
+            || self.real_passwords.lock().contains(credentials)
+    }
+
+    /// Finds that out by trying a wrong password. The answer is kept, since each try is in the ACL log.
+    pub async fn proves_real_password(&self, accepted: &Credentials) -> Result<bool, LinkError> {
+        if self.is_real_password(accepted) {
+            return Ok(true);
+        }
+        let wrong =
+            Credentials { user: accepted.user.clone(), password: "nearside: any password?".into() };
+        let reply = self.ask_new(&write::encoded(&hello(Protocol::Resp2, Some(&wrong)))).await?;
+        match Frame(&reply) {
+            frame if frame.is_error_starting("WRONGPASS") => {}
+            frame if frame.is_error() => return Err(LinkError::Refused(reply)),
+            _ => return Ok(false),
+        }
+        let mut known = self.real_passwords.lock();
+        if known.len() >= MAX_REAL_PASSWORDS {
+            known.clear();
+        }
+        known.insert(accepted.clone());
+        Ok(true)
+    }
+
+    async fn ask(
+        &self,
+        greeting: Option<&[&[u8]]>,
+        request: &[u8],
+        asker: Asker,
+    ) -> Result<Bytes, LinkError> {
         let mut commands = Vec::new();
         write::command(&mut commands, &[b"RESET"]);
         if let Some(greeting) = greeting {
@@ -129,7 +178,7 @@ impl Gate {
             }
             match self.ask_between_resets(&commands, 3 + usize::from(greeting.is_some())).await? {
                 Some(reply) => Ok(reply),
-                None => self.ask_apart(greeting, request).await,
+                None => self.ask_apart(greeting, request, asker).await,
             }
         };
         let reply = answer.get_or_init(asking).await.clone()?;
@@ -164,10 +213,14 @@ impl Gate {
         &self,
         greeting: Option<&[&[u8]]>,
         request: &[u8],
+        asker: Asker,
     ) -> Result<Bytes, LinkError> {
         let endpoint = &self.link.link.endpoint;
         let asking = async {
-            let mut wire = endpoint.connect().await?;
+            let mut wire = match asker {
+                Asker::Anonymous => Wire::connect(&endpoint.dialer).await?,
+                Asker::HasCredentials => Wire::connect_as_sidecar(&endpoint.dialer).await?,
+            };
             if let Some(greeting) = greeting {
                 wire.queue(greeting);
                 wire.reply().await?;
@@ -175,11 +228,6 @@ impl Gate {
             wire.output.push(request);
             wire.reply().await
         };
-        endpoint.in_time(asking).await
+        endpoint.in_time(asking).await.or_else(LinkError::denial_as_reply)
     }
-}
-
-/// RESET needs no login, but Valkey tells a stranger nothing of which commands it has.
-fn shows_no_reset(reply: &[u8]) -> bool {
-    ["ERR unknown command", "NOAUTH"].iter().any(|start| Frame(reply).is_error_starting(start))
 }

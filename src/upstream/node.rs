@@ -214,7 +214,7 @@ impl Node {
             let idle = kept.take().and_then(|mut link| link.is_alive().then_some(link));
             let mut link = match idle {
                 Some(link) => link,
-                None => PinnedLink::connect(&self.endpoint).await?,
+                None => PinnedLink::connect(&self.endpoint, None).await?,
             };
             link.wire.output.push(request);
             let reply = link.wire.reply().await.map_err(LinkError::in_flight)?;
@@ -223,7 +223,7 @@ impl Node {
             }
             Ok(reply)
         };
-        self.endpoint.in_time(asking).await
+        self.endpoint.in_time(asking).await.or_else(LinkError::denial_as_reply)
     }
 
     /// Runs for as long as the sidecar does.

@@ -9,6 +9,7 @@ use super::{
     Label, LinkError, METRICS, Profile, Wire,
     endpoint::{Endpoint, hello},
 };
+use crate::config::Credentials;
 
 pub struct PinnedLink {
     pub wire: Wire,
@@ -41,9 +42,14 @@ impl Drop for Place {
 }
 
 impl PinnedLink {
-    pub(super) async fn connect(endpoint: &Arc<Endpoint>) -> Result<Self, LinkError> {
+    /// The caller logs in with `credentials`, if there are any.
+    pub(super) async fn connect(
+        endpoint: &Arc<Endpoint>,
+        credentials: Option<&Credentials>,
+    ) -> Result<Self, LinkError> {
         let _place = Place::take(endpoint)?;
-        Ok(Self { wire: endpoint.connect().await?, profile: Profile::default(), _place })
+        let wire = Wire::connect_for(&endpoint.dialer, credentials).await?;
+        Ok(Self { wire, profile: Profile::default(), _place })
     }
 
     /// Waits for Redis to agree, since a command sent behind a refused SELECT would run elsewhere.

@@ -26,7 +26,11 @@ pub(super) async fn run(link: Arc<Link>) {
     loop {
         let started = Instant::now();
         let connecting = endpoint.in_time(async {
-            let mut wire = endpoint.connect().await?;
+            let mut wire = match link.purpose {
+                // Each of its questions starts with RESET.
+                Purpose::Gate => Wire::connect_as_sidecar(&endpoint.dialer).await?,
+                _ => Wire::connect_for(&endpoint.dialer, link.credentials.as_ref()).await?,
+            };
             let heartbeat = Heartbeat::handshake(&link, &mut wire).await?;
             select(&mut wire, link.db).await?;
             Ok(Driver::new(&link, wire, heartbeat))
@@ -69,9 +73,7 @@ pub(super) async fn run(link: Arc<Link>) {
             health.until_open_is(false).await;
             (backoff, failed_connects) = (Duration::ZERO, 0);
         } else {
-            if endpoint.outage_log.allows(Time::now()) {
-                tracing::warn!(upstream = %endpoint.dialer.address(), %error, "no connection to Redis; retrying");
-            }
+            log_retry(&link, &error);
             let pause = if error.is_denial() { DENIED_BACKOFF } else { backoff };
             tokio::select! {
                 () = sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)) => {}
@@ -79,6 +81,21 @@ pub(super) async fn run(link: Arc<Link>) {
             }
         }
         link.queue.lock().outage = None;
+    }
+}
+
+fn log_retry(link: &Link, error: &LinkError) {
+    let upstream = link.endpoint.dialer.address();
+    if error.is_denial() && link.purpose == Purpose::Housekeeping {
+        // Its long pause between tries is throttle enough.
+        tracing::warn!(
+            %upstream,
+            user = %link.user_name(),
+            %error,
+            "Redis refuses the upstream URL's credentials; apps are served under their own, without the features that need these"
+        );
+    } else if link.endpoint.outage_log.allows(Time::now()) {
+        tracing::warn!(%upstream, %error, "no connection to Redis; retrying");
     }
 }
 

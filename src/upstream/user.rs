@@ -72,8 +72,10 @@ impl User {
 
     /// A link that Redis cannot tell from a client's own connection with this profile.
     pub async fn pin(&self, profile: &Profile) -> Result<PinnedLink, LinkError> {
+        // A client is in db 0 without a SELECT, so its user may have no right to go back there.
+        let suits = |link: &PinnedLink| profile.db != 0 || link.profile.db == 0;
         let pinning = async {
-            let mut link = self.any_pinned_link(profile).await?;
+            let mut link = self.pinned_link(profile, suits).await?;
             link.adopt(profile).await?;
             Ok(link)
         };
@@ -109,7 +111,7 @@ impl User {
             if self.link().is_db_proven(db) {
                 return Ok(None);
             }
-            let mut link = self.any_pinned_link(profile).await?;
+            let mut link = self.pinned_link(profile, |_| true).await?;
             link.wire.queue_select(db);
             let reply = link.wire.reply().await?;
             let refusal = Frame(&reply).is_error().then_some(reply);
@@ -123,13 +125,34 @@ impl User {
         self.link().endpoint.in_time(proving).await
     }
 
-    async fn any_pinned_link(&self, profile: &Profile) -> Result<PinnedLink, LinkError> {
+    /// An idle link that does not suit is closed, which frees its place for a new one.
+    async fn pinned_link(
+        &self,
+        profile: &Profile,
+        suits: impl Fn(&PinnedLink) -> bool,
+    ) -> Result<PinnedLink, LinkError> {
         while let Some(mut link) = self.take_idle(profile) {
+            if !suits(&link) {
+                break;
+            }
             if link.is_alive() {
                 return Ok(link);
             }
         }
-        let mut link = PinnedLink::connect(&self.link().endpoint).await?;
+        let endpoint = &self.link().endpoint;
+        self.new_pinned_link(profile).await.inspect_err(|error| {
+        if !error.is_denial() && endpoint.pinning_log.allows(Time::now()) {
+            tracing::warn!(
+                upstream = %endpoint.dialer.address(),
+                %error,
+                "a command failed for want of a new link; after SELECT or MULTI, that closes its client"
+            );
+        }
+    })
+    }
+
+    async fn new_pinned_link(&self, profile: &Profile) -> Result<PinnedLink, LinkError> {
+        let mut link = PinnedLink::connect(&self.link().endpoint, self.credentials()).await?;
         // Even with no password, so that a server that turns the link away says so here.
         link.wire.queue(&hello(profile.protocol, self.credentials()));
         link.wire.success().await?;
@@ -137,12 +160,14 @@ impl User {
         Ok(link)
     }
 
-    /// Prefers one that needs no round trip to take on the profile.
+    /// Prefers one that needs no round trip to take on the profile, and then one that needs no SELECT.
     fn take_idle(&self, profile: &Profile) -> Option<PinnedLink> {
         let mut idle = self.idle.lock();
         let latest = idle.len().checked_sub(1)?;
         let matching = idle.iter().rposition(|(link, _)| link.profile == *profile);
-        Some(idle.remove(matching.unwrap_or(latest)).0)
+        let in_same_db = || idle.iter().rposition(|(link, _)| link.profile.db == profile.db);
+        let best = matching.or_else(in_same_db).unwrap_or(latest);
+        Some(idle.remove(best).0)
     }
 
     /// Closes idle links, frees expired entries, and tells Redis which keys are in use: it no

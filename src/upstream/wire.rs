@@ -27,25 +27,61 @@ pub struct Wire {
 }
 
 impl Wire {
+    /// A connection with the rights of a client that has shown nothing.
     pub async fn connect(dialer: &Dialer) -> Result<Self, LinkError> {
-        let socket = Socket::boxed(dialer.dial().await?);
-        let (input, scanner, output) = Default::default();
-        let mut wire = Self { socket, input, scanner, read_size: MIN_READ, output };
+        let mut wire = Self::connect_as_sidecar(dialer).await?;
         if dialer.shows_certificate() {
             wire.become_stranger().await?;
         }
         Ok(wire)
     }
 
-    /// Redis may log a connection in by its certificate. That user is the sidecar's, and no client's.
+    /// For a caller that logs in with `credentials` before anything else, and stops if that fails.
+    pub async fn connect_for(
+        dialer: &Dialer,
+        credentials: Option<&Credentials>,
+    ) -> Result<Self, LinkError> {
+        match credentials {
+            Some(_) => Self::connect_as_sidecar(dialer).await,
+            None => Self::connect(dialer).await,
+        }
+    }
+
+    /// Redis may log it in by the sidecar's certificate. That user is no client's.
+    pub(super) async fn connect_as_sidecar(dialer: &Dialer) -> Result<Self, LinkError> {
+        let socket = Socket::boxed(dialer.dial().await?);
+        let (input, scanner, output) = Default::default();
+        Ok(Self { socket, input, scanner, read_size: MIN_READ, output })
+    }
+
+    /// Sheds the user of the sidecar's certificate, or fails as Redis fails a stranger.
     async fn become_stranger(&mut self) -> Result<(), LinkError> {
+        if self.reset().await? {
+            return Ok(());
+        }
+        self.queue(&hello(Protocol::Resp2, None));
+        match self.success().await {
+            Err(error) if error.is_denial() => return Ok(()),
+            greeting => greeting?,
+        };
+        // It is in, as the certificate's user or because `default` takes any password. ACL WHOAMI
+        // could not tell which, since a certificate may stand for `default` too.
+        let anyone = Credentials { user: Credentials::DEFAULT_USER.into(), password: Bytes::new() };
+        self.queue(&hello(Protocol::Resp2, Some(&anyone)));
+        match self.success().await {
+            Err(error) if error.is_denial() => {
+                Err(LinkError::Refused(write::error("NOAUTH Authentication required.")))
+            }
+            greeting => greeting.map(drop),
+        }
+    }
+
+    /// Tells whether the server has RESET.
+    pub(super) async fn reset(&mut self) -> Result<bool, LinkError> {
         self.queue(&[b"RESET"]);
         match self.success().await {
-            // A sentinel has no RESET.
-            Err(LinkError::Refused(reply)) if Frame(&reply).is_error_starting("ERR unknown") => {
-                Ok(())
-            }
-            outcome => outcome.map(drop),
+            Err(LinkError::Refused(reply)) if shows_no_reset(&reply) => Ok(false),
+            outcome => outcome.map(|_| true),
         }
     }
 
@@ -54,7 +90,7 @@ impl Wire {
         dialer: &Dialer,
         credentials: Option<&Credentials>,
     ) -> Result<Self, LinkError> {
-        let mut wire = Self::connect(dialer).await?;
+        let mut wire = Self::connect_for(dialer, credentials).await?;
         wire.queue(&hello(Protocol::Resp2, credentials));
         wire.success().await?;
         Ok(wire)
@@ -138,4 +174,9 @@ fn without_arguments(error: Bytes) -> Bytes {
         Some((cause, _)) => write::error(cause),
         None => error.clone(),
     }
+}
+
+/// RESET needs no login, but Valkey tells a stranger nothing of which commands it has.
+pub(super) fn shows_no_reset(reply: &[u8]) -> bool {
+    ["ERR unknown command", "NOAUTH"].iter().any(|start| Frame(reply).is_error_starting(start))
 }

@@ -120,3 +120,28 @@ fn a_known_password_still_lets_a_client_in_during_an_outage() {
     });
     sidecar.client().ok("AUTH secret");
 }
+
+#[test]
+fn a_named_user_with_no_password_is_for_this_host_alone() {
+    let mut redis = Redis::builder(Flavour::any()).password("secret").start();
+    let (sidecar, mut direct) = (public().upstream(redis.url()).start(), redis.client());
+    direct.ok("ACL SETUSER open on nopass ~* +@all");
+    direct.ok("ACL SETUSER app on >password ~* +@all");
+    local_client(&sidecar).ok("AUTH open anything");
+    for login in ["AUTH open anything", "HELLO 3 AUTH open other"] {
+        assert_error(sidecar.client().call(login), "DENIED");
+        let mut app = sidecar.client();
+        app.ok("AUTH app password");
+        assert_error(app.call(login), "DENIED");
+    }
+    let refusals = direct.call("ACL LOG");
+    assert_eq!(refusals.items().len(), 1);
+    assert_eq!(*refusals.items()[0].field("count"), 1);
+
+    redis.kill();
+    eventually("the breaker is open", || {
+        sidecar.http_get("/breaker").0 == 503
+    });
+    assert_error(sidecar.client().call("AUTH open anything"), "ERR nearside:");
+    sidecar.client().ok("AUTH app password");
+}

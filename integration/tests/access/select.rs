@@ -67,3 +67,25 @@ fn a_link_that_cannot_return_to_its_db_runs_nothing() {
     });
     assert_eq!(direct.call("DBSIZE"), 0);
 }
+
+#[test]
+fn a_user_who_may_select_only_one_db_still_gets_a_pinned_link_in_db_0() {
+    let (redis, sidecar) = stack(Flavour::any());
+    let mut direct = redis.client();
+    let mut three = new_user(&mut direct, &sidecar, "app", "~* +@all -select +select|3");
+    three.ok("SELECT 3");
+    direct.call("RPUSH jobs zero");
+    let mut zero = logged_in(sidecar.client(), "app");
+    assert_eq!(zero.call("BLPOP jobs 1").items()[1], "zero");
+}
+
+#[test]
+fn a_select_that_meets_maxclients_is_logged() {
+    let (redis, sidecar) = stack(Flavour::any());
+    let (mut direct, mut app) = (redis.client(), sidecar.client());
+    app.ok("SET key zero");
+    direct.ok("CONFIG SET maxclients 1");
+    assert!(app.call("SELECT 7").is_error());
+    assert_eq!(app.read_until_closed(), b"");
+    crate::tls::await_log(&sidecar, "for want of a new link");
+}

@@ -41,11 +41,13 @@ fn a_certificate_from_another_ca_is_refused_even_if_names_are_not_verified() {
 
 #[test]
 fn a_certificate_for_another_name_is_refused_unless_the_settings_allow_it() {
-    let (tls, _, redis) = showing(|tls| tls.for_names(&["cache.test"]));
+    let (tls, _, redis) = showing(|tls| tls.for_names(&["cache.test", "10.1.1.1"]));
     let with = |name, value| in_front_of(&redis, &tls).env(name, value).start();
     let sidecar = in_front_of(&redis, &tls).start();
-    assert_refuses(&sidecar, "is not for 127.0.0.1, but for");
-    assert_refuses(&sidecar, "cache.test");
+    assert_refuses(
+        &sidecar,
+        "is not for 127.0.0.1, but for cache.test, 10.1.1.1 (see",
+    );
     assert_refuses(
         &with("NEARSIDE_TLS_SERVER_NAME", "other.test"),
         "is not for 127.0.0.1",
@@ -116,4 +118,17 @@ fn the_wrong_scheme_for_a_port_gets_a_hint() {
         &sidecar.env("NEARSIDE_LIMITS_TIMEOUT", "200ms").start(),
         "not speak TLS",
     );
+}
+
+#[test]
+fn a_server_with_nothing_in_common_is_told_from_one_that_wants_a_certificate() {
+    let (tls, redis) = secure_redis(Flavour::any());
+    let mut direct = redis.client();
+    direct.ok("CONFIG SET tls-protocols TLSv1.2");
+    let without = nearside()
+        .upstream(redis.url())
+        .env("NEARSIDE_TLS_CA", tls.ca());
+    assert_refuses(&without.start(), "requires a client certificate");
+    direct.ok("CONFIG SET tls-ciphers ECDHE-ECDSA-AES128-SHA");
+    assert_refuses(&in_front_of(&redis, &tls).start(), "has no key or cipher");
 }

@@ -68,3 +68,16 @@ fn a_client_that_never_shakes_hands_does_not_hold_up_the_exit() {
     assert!(sidecar.process().wait().success());
     assert!(!sidecar.log().contains("handshake failed"));
 }
+
+#[test]
+fn a_self_signed_certificate_is_its_own_client_ca_until_it_expires() {
+    for is_expired in [false, true] {
+        let mut own = None;
+        let (tls, sidecar, _redis) = listening(|sidecar, tls| {
+            let own = own.insert(tls.self_signed(is_expired));
+            sidecar.env("NEARSIDE_LISTEN_TLS_CLIENT_CA", &own.cert)
+        });
+        assert_eq!(is_let_in(&sidecar, &own.unwrap()), !is_expired);
+        assert!(!is_let_in(&sidecar, &tls.self_signed(false)));
+    }
+}

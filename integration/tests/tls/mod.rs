@@ -1,6 +1,7 @@
 //! TLS towards Redis and on the listener, and passwords that are given apart from a URL.
 
 mod certificates;
+mod identity;
 mod listener;
 mod passwords;
 mod renewal;

@@ -137,3 +137,14 @@ fn a_server_that_quotes_the_password_back_does_not_get_it_logged() {
     await_log(&sidecar, "unknown command 'HELLO'");
     assert!(!sidecar.log().contains("hunter2"));
 }
+
+#[test]
+fn a_wrong_password_in_the_url_is_not_called_an_outage() {
+    let redis = redis_with_user();
+    let sidecar = nearside()
+        .upstream(format!("redis://ops:hunter3@{}", redis.addr()))
+        .start();
+    await_log(&sidecar, "Redis refuses the upstream URL's credentials");
+    sidecar.client().ok("SET key value");
+    assert!(!sidecar.log().contains("no connection") && !sidecar.log().contains("hunter3"));
+}

@@ -86,3 +86,15 @@ fn a_sidecar_whose_certificate_had_expired_recovers() {
         sidecar.client().call("SET key value") == "OK"
     });
 }
+
+#[test]
+fn an_expired_certificate_of_its_own_gets_a_warning_at_the_start_and_on_a_reload() {
+    let (tls, redis) = secure_redis(Flavour::any());
+    let (expired, listener) = (tls.expired(), tls.for_names(&["localhost"]));
+    let sidecar = in_front_of(&redis, &expired).listen_tls(&listener).start();
+    await_log(&sidecar, " tls.cert expired at 2020-01-01");
+    assert!(!sidecar.log().contains("listen_tls.cert"));
+    fs::copy(&expired.cert, &listener.cert).unwrap();
+    fs::copy(&expired.key, &listener.key).unwrap();
+    reload(&sidecar, "listen_tls.cert expired at 2020-01-01");
+}

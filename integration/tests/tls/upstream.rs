@@ -92,27 +92,6 @@ fn a_clusters_nodes_need_only_a_certificate_for_the_name_in_the_url() {
 }
 
 #[test]
-fn the_user_that_the_sidecars_certificate_stands_for_is_lent_to_no_client() {
-    let maps_certificates = |flavour: &Flavour| *flavour != Flavour::Redis7;
-    for flavour in Flavour::installed().into_iter().filter(maps_certificates) {
-        let (tls, redis) = secure_redis(flavour);
-        let mut direct = redis.client();
-        direct.ok("ACL SETUSER localhost on nopass ~* &* +@all");
-        direct.ok("CONFIG SET tls-auth-clients-user CN");
-        direct.ok("MSET open 1 closed 2");
-        direct.ok("ACL SETUSER default resetkeys ~open");
-        assert_eq!(redis.client().call("GET closed"), "2");
-
-        let sidecar = in_front_of(&redis, &tls).start();
-        let mut app = sidecar.client();
-        assert_eq!(warm(&mut app, "GET open"), "1");
-        for request in ["GET closed", "BLPOP closed 1"] {
-            assert!(app.call(request).error().starts_with("NOPERM"));
-        }
-    }
-}
-
-#[test]
 fn the_doctor_speaks_tls_and_names_a_bad_certificate() {
     let (tls, redis) = secure_redis(Flavour::any());
     let examine = |tls| in_front_of(&redis, tls).args(["doctor"]).run_to_exit();

@@ -142,7 +142,7 @@ impl Sentinel {
 
     /// Under RESP3 one connection can both subscribe and ask.
     async fn connect(&self) -> Result<Wire, LinkError> {
-        let mut wire = Wire::connect(&self.dialer).await?;
+        let mut wire = Wire::connect_as_sidecar(&self.dialer).await?;
         wire.queue(&hello(Protocol::Resp3, self.credentials.as_ref()));
         match wire.success().await {
             Err(error) if error.is_denial() && self.fallback.is_some() => {
