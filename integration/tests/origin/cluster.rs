@@ -92,6 +92,8 @@ fn a_dead_shards_keys_come_from_the_origin_for_those_who_may_read_them() {
             assert_eq!(client.call(["GET", &mine]), "v1");
         }
         assert_error(stranger.call(["GET", &other]), "NOPERM");
+        // The first audit sees the ACL change, and each user's rights are then tried again.
+        crate::promises::relayed::wait_out_the_bound();
         cluster.nodes[1].kill();
         eventually("the origin stands in", || app.call(["GET", &other]) == "v1");
         let reply = stranger.call(["GET", &other]);

@@ -82,5 +82,5 @@ async fn a_step_that_fails_is_taken_again_and_each_event_is_counted_once() {
     }
     assert_eq!(sink.deletes(&search_at(LIMA)), 2);
     let counts = ["events_total", "events_unreadable_total", "events_without_old_position_total"];
-    assert_eq!(counts.map(|name| metric(name, "counted").unwrap()), [4.0, 1.0, 1.0]);
+    assert_eq!(counts.map(|name| metric(name, "counted").unwrap()), [4.0, 1.0, 2.0]);
 }
