@@ -23,15 +23,14 @@ const MEASURE_EVERY: usize = 64;
 /// The most slots that [`Store::get_run`] takes.
 pub const BATCH: usize = 32;
 
-/// What a flush took out. Freeing a full L1 is slow, so drop it away from the serving threads.
-pub struct Garbage {
-    entries: usize,
-    _tables: Box<dyn Send>,
-}
+/// What a flush took out. Freeing a full L1 at once would hold up every client.
+pub struct Garbage(Box<dyn Iterator<Item = ()> + Send>);
 
 impl Garbage {
-    pub fn is_small(&self) -> bool {
-        self.entries < 64
+    /// Frees a few entries, and tells whether more may be left.
+    pub fn free_some(&mut self) -> bool {
+        const STEP: usize = 128;
+        self.0.by_ref().take(STEP).count() == STEP
     }
 }
 
@@ -180,10 +179,8 @@ impl Store {
         let tables: Vec<_> = shards.map(|shard| std::mem::take(&mut *shard.write())).collect();
         let held = clock.held;
         self.book(&mut clock, held, Held::default());
-        Garbage {
-            entries: clock.ring.len(),
-            _tables: Box::new((tables, std::mem::take(&mut *clock))),
-        }
+        *clock = Clock::default();
+        Garbage(Box::new(tables.into_iter().flatten().map(drop)))
     }
 
     pub fn swap(&self, other: &Self) {

@@ -100,9 +100,13 @@ impl OwnedLink {
     }
 }
 
-pub(super) fn discard(garbage: Garbage) {
-    if !garbage.is_small() {
-        tokio::task::spawn_blocking(move || drop(garbage));
+pub(super) fn discard(mut garbage: Garbage) {
+    if garbage.free_some() {
+        tokio::spawn(async move {
+            while garbage.free_some() {
+                tokio::task::yield_now().await;
+            }
+        });
     }
 }
 
