@@ -192,8 +192,16 @@ impl Record {
             ("promise 3", Demand::AsOf(known.heard)),
             ("strict mode", Demand::AsOf(sent)),
         ];
+        let is_deleted = matches!(PLACES[id].usage, Usage::Deleted | Usage::Cached);
         let demands = match door.kind {
             Kind::Direct => &[("promise 6", Demand::AsOf(sent))][..],
+            // A delete of what SWAPDB has taken away changes nothing, and is not announced either.
+            _ if is_deleted
+                && self.erasing.reaches(a_second_ago)
+                && self.unannounced.reaches(a_second_ago) =>
+            {
+                &demands[1..2]
+            }
             _ if self.unannounced.reaches(a_second_ago) => &demands[..2],
             // Nor does it announce a key that is made on the node that is importing its slot.
             Kind::Ordered if version.is_none() && self.moving.reaches(a_second_ago) => {
