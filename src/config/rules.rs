@@ -10,6 +10,7 @@ use super::{CacheSettings, ConfigError, Invalid, OriginSettings, Pattern, values
 
 #[derive(Clone, Debug)]
 pub struct Rule {
+    /// Anyone who can read the metrics sees it, so it is never taken from the pattern.
     pub name: String,
     pub keys: Pattern,
     /// When false, these keys are never kept in L1.
@@ -29,13 +30,13 @@ impl Rule {
         Some(if self.origin.is_some() { Duration::ZERO } else { lead })
     }
 
-    /// The rules that `cache_keys` stands for. Each is named after its pattern.
+    /// The rules that `cache_keys` stands for. They get their names in [`Rules::push`].
     pub(super) fn for_cache_keys(patterns: &str) -> Result<Vec<Self>, Invalid> {
         let rule = |pattern: &str| {
             let cache = Some(CacheSettings::default());
             Ok(Self {
-                name: name(pattern)?,
-                keys: pattern.trim().parse()?,
+                name: String::new(),
+                keys: name(pattern)?.parse()?,
                 l1: true,
                 l1_ttl: None,
                 cache,
@@ -138,7 +139,13 @@ impl Rules {
         self.rules.is_empty()
     }
 
-    pub(super) fn push(&mut self, rule: Rule) {
+    /// A rule with no name gets the first `cache-keys-N` that is free.
+    pub(super) fn push(&mut self, mut rule: Rule) {
+        if rule.name.is_empty() {
+            let taken: HashSet<_> = self.iter().map(|rule| &rule.name).collect();
+            let mut names = (1..=taken.len() + 1).map(|number| format!("cache-keys-{number}"));
+            rule.name = names.find(|name| !taken.contains(name)).unwrap_or_default();
+        }
         if self.trie.is_empty() {
             self.trie.push(Node::default());
         }

@@ -443,8 +443,10 @@ impl Finish {
             // The figures matter most when Redis cannot be reached.
             (Self::AddInfoSection, reply) => {
                 let own = turn.client.user.as_ref().map(|user| {
-                    Atlas::most_searched_cells(user.link(), turn.now)
-                        + &insight::info_lines(user.link().user(), turn.client.arrival.is_remote)
+                    let is_remote = turn.client.arrival.is_remote;
+                    let cells =
+                        (!is_remote).then(|| Atlas::most_searched_cells(user.link(), turn.now));
+                    cells.unwrap_or_default() + &insight::info_lines(user.link().user(), is_remote)
                 });
                 let (reply, own) = (reply.unwrap_or_default(), own.unwrap_or_default());
                 output.push(&info_reply(&reply, &own, protocol))

@@ -145,3 +145,19 @@ fn a_named_user_with_no_password_is_for_this_host_alone() {
     assert_error(sidecar.client().call("AUTH open anything"), "ERR nearside:");
     sidecar.client().ok("AUTH app password");
 }
+
+#[test]
+fn info_shows_other_hosts_no_geo_cells() {
+    let redis = Redis::builder(Flavour::any()).password("secret").start();
+    redis.client().call("GEOADD places 13.4 52.5 here");
+    let upstream = format!("redis://:secret@{}", redis.addr());
+    let sidecar = public().upstream(upstream).start();
+    let (mut local, mut remote) = (local_client(&sidecar), sidecar.client());
+    local.ok("AUTH secret");
+    remote.ok("AUTH secret");
+    eventually("this host sees a cell", || {
+        local.call(super::new_search("places"));
+        local.info("nearside").get("geo_cell0").is_some()
+    });
+    assert_eq!(remote.info("nearside").get("geo_cell0"), None);
+}

@@ -100,3 +100,16 @@ fn info_gives_a_user_no_advice_from_another_users_keys() {
     assert!(own.contains("keys=tenant:{id},"), "{own}");
     assert!(!tenants[0].info("nearside").0.contains("secret"));
 }
+
+#[test]
+fn cache_key_patterns_are_in_neither_metrics_nor_the_hidden_page() {
+    let sidecar = nearside()
+        .args(["--standalone", "--cache-keys", "secret:*,secret"])
+        .config("[[rule]]\nname = 'cache-keys-1'\nkeys = 'other'")
+        .start();
+    assert!(sidecar.client().call("GET secret").is_nil());
+    let won = sidecar.metric("nearside_leases_won_total{rule=\"cache-keys-3\"}");
+    let (_, page) = sidecar.http_get_with("/status.json", "Host: pod.example");
+    assert!(won == 1.0 && page.contains("cache-keys-2"), "{page}");
+    assert!(!(page + &sidecar.metrics() + &sidecar.log()).contains("secret"));
+}
