@@ -35,8 +35,19 @@ async fn readiness() -> (StatusCode, &'static str) {
     }
 }
 
+/// The worst state among the primaries and, if there are several, that of each.
 async fn breaker(State(dispatcher): State<Arc<Dispatcher>>) -> (StatusCode, String) {
-    let state = dispatcher.services().topology.home().node.health().state();
-    let is_open = state == breaker::State::Open;
-    (if is_open { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK }, format!("{state}\n"))
+    let primaries = dispatcher.services().topology.primaries();
+    let nodes = primaries.iter().map(|(_, shard)| (shard.node.id(), shard.node.health().state()));
+    let nodes: Vec<_> = nodes.collect();
+    let worst = [breaker::State::Open, breaker::State::HalfOpen]
+        .into_iter()
+        .find(|bad| nodes.iter().any(|(_, state)| state == bad))
+        .unwrap_or_default();
+    let mut text = format!("{worst}\n");
+    if nodes.len() > 1 {
+        text.extend(nodes.iter().map(|(id, state)| format!("node {id}: {state}\n")));
+    }
+    let is_open = worst == breaker::State::Open;
+    (if is_open { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK }, text)
 }

@@ -1,5 +1,6 @@
 //! Signals, health checks, logs and the doctor.
 
+mod breaker;
 mod certificates;
 mod commands;
 #[cfg(feature = "kafka")]
