@@ -79,11 +79,11 @@ fn the_flag_declares_each_of_its_globs() {
 }
 
 #[test]
-fn the_shipped_settings_declare_cache_and_geo_keys() {
+fn the_shipped_examples_declare_cache_and_geo_keys() {
+    let shipped = include_str!("../../../sidecar.toml");
+    let examples = shipped[shipped.find("\n# [[rule]]").unwrap()..].replace("\n# ", "\n");
     let fleet = Fleet::around(Redis::start(Flavour::any()), |redis, _| {
-        nearside()
-            .config(include_str!("../../../sidecar.toml"))
-            .upstream(redis.url())
+        nearside().config(&examples).upstream(redis.url())
     });
     for (key, won) in [("cache:1", 1), ("geo:u0:1:20", 2), ("session:1", 2)] {
         fleet.miss(HERE, key);
