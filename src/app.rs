@@ -6,6 +6,7 @@ mod health;
 mod reload;
 mod room;
 mod shutdown;
+mod summary;
 
 use std::{io, sync::Arc};
 
@@ -23,7 +24,7 @@ use tokio::{
 
 use crate::{
     admin,
-    config::{Address, Cgroup, Cli, ConfigError, Settings},
+    config::{Address, Cgroup, Cli, ConfigError, ListenAddr, Settings, UserRole},
     dispatch::Dispatcher,
     doctor::{self, Exposed, Report},
     fill::leases,
@@ -39,6 +40,8 @@ pub enum StartError {
     Exposed(#[from] Exposed),
     #[error("cannot listen on {0}: {1}")]
     Listen(String, io::Error),
+    #[error("cannot listen on both {0} and {1}: give each of listen and admin its own address")]
+    Clash(ListenAddr, ListenAddr),
     #[error("cannot start: {0}")]
     Runtime(#[from] io::Error),
     #[error(transparent)]
@@ -58,9 +61,9 @@ pub fn run(cli: Cli, settings: &Settings) -> Result<(), StartError> {
     outcome
 }
 
-pub fn examine(settings: &Settings) -> io::Result<Report> {
+pub fn examine(settings: &Settings, role: Option<UserRole>) -> io::Result<Report> {
     let runtime = runtime(1)?;
-    let report = runtime.block_on(doctor::examine(settings));
+    let report = runtime.block_on(doctor::examine(settings, role));
     // A look-up of a host name may still be blocked.
     runtime.shutdown_background();
     Ok(report)

@@ -3,6 +3,8 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use clap::{CommandFactory, ValueHint};
+
 use super::file::File;
 use super::section::Overrides;
 use super::{ConfigError, Settings, listen};
@@ -93,11 +95,15 @@ SIGHUP reloads the settings. SIGTERM finishes the requests in flight and exits."
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::Subcommand)]
 pub enum Subcommand {
-    /// Validate and print the settings, connecting to nothing
+    /// Validate the settings and print the main ones, connecting to nothing
     Check,
     /// Examine Redis without changing it, and say how to fix what does not work
     #[command(after_help = "Example:\n  nearside doctor --upstream redis://127.0.0.1:6379")]
-    Doctor,
+    Doctor {
+        /// Who logs in as the URL's user [default: sidecar for the user nearside, or else both]
+        #[arg(long, ignore_case = true)]
+        role: Option<UserRole>,
+    },
     /// Exit with 0 if the sidecar at the admin address is alive; for container health checks
     Health,
     /// Print a script that completes commands and flags in a shell
@@ -106,6 +112,14 @@ pub enum Subcommand {
         #[arg(ignore_case = true)]
         shell: clap_complete::Shell,
     },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum UserRole {
+    /// Only apps
+    App,
+    /// Only the sidecar, so fixes may give it the sidecar's keys
+    Sidecar,
 }
 
 impl Overrides<'_> {
@@ -124,6 +138,17 @@ impl Overrides<'_> {
 }
 
 impl Cli {
+    /// The command line, with what a shell should offer after each flag.
+    pub fn for_completion() -> clap::Command {
+        Self::command().mut_args(|flag| match flag.get_id().as_str() {
+            "consistency" => flag.value_parser(["ordered", "strict"]),
+            "protected_mode" => flag.value_parser(["on", "off"]),
+            "log_format" => flag.value_parser(["text", "json"]),
+            "config" | "standalone" | "stray" => flag,
+            _ => flag.value_hint(ValueHint::Other),
+        })
+    }
+
     /// A health check does not see the sidecar's flags, so a flag or a variable of its own is enough.
     pub fn admin_address(&self) -> Result<SocketAddr, ConfigError> {
         let variable = || std::env::var("NEARSIDE_ADMIN").ok().filter(|text| !text.is_empty());

@@ -33,7 +33,7 @@ mod values;
 pub use admission::AdmissionSettings;
 pub use cache::CacheSettings;
 pub use cgroup::Cgroup;
-pub use cli::{Cli, Subcommand};
+pub use cli::{Cli, Subcommand, UserRole};
 pub use cluster::ClusterSettings;
 pub use error::{ConfigError, Invalid};
 pub use events::{EventFields, EventsSettings, Property, RADIUS, Searches};

@@ -8,10 +8,11 @@ use tokio::time::Instant;
 use super::{
     Exposed, check_exposure,
     exposure::public_listener,
+    grants::{TRACKING, rights, set_user},
     patient::Patient,
     report::{Finding, Section},
-    rights::{NEEDS, Need, Role, When},
-    trial::{Lack, is_unknown, refusal},
+    rights::Role,
+    trial::{is_unknown, refusal},
 };
 use crate::{
     config::{Address, Settings},
@@ -26,33 +27,6 @@ const SLOW_ROUND_TRIP: Duration = Duration::from_millis(10);
 const MIB: f64 = (1 << 20) as f64;
 
 type Checked<T = Finding> = Result<T, LinkError>;
-
-pub(super) fn failure(error: &LinkError) -> Finding {
-    let starts =
-        |code| matches!(error, LinkError::Refused(reply) if Frame(reply).is_error_starting(code));
-    let (text, fix) = match error {
-        _ if starts("NOAUTH") => (
-            "Redis needs a password, and the URL has none.".to_owned(),
-            "Put it in the URL, as in redis://user:password@host. Apps still give their own.",
-        ),
-        _ if starts("WRONGPASS") => (
-            "Redis refuses the URL's user and password.".to_owned(),
-            "Correct them, writing any % as %25, and check that the user is `on` in ACL LIST.",
-        ),
-        // Its error would quote the arguments, and so the password.
-        _ if starts("ERR unknown") || starts("NOPROTO") => (
-            "This server has no HELLO.".to_owned(),
-            "Use Redis 7.0 or later, or Valkey, with no proxy in between and HELLO not renamed.",
-        ),
-        LinkError::Refused(_) => (error.to_string(), "Deal with what Redis says, and try again."),
-        _ => (
-            format!("No answer: {error}."),
-            "Check that Redis runs at this address, that no firewall is in the way, and that \
-             the URL starts with rediss:// if and only if Redis uses TLS.",
-        ),
-    };
-    Finding::fault("Connection", text, fix)
-}
 
 pub(super) async fn listeners(settings: &Settings) -> Finding {
     const TOPIC: &str = "Listeners";
@@ -81,7 +55,8 @@ pub(super) async fn cluster(patient: &mut Patient, section: &mut Section) -> Che
     let ranges = match patient.view().await {
         Err(LinkError::Refused(_)) => {
             let text = "Only this node was examined, since it refuses CLUSTER SLOTS.";
-            section.add(Finding::advice(TOPIC, text, "Allow that command, as below."));
+            let fix = "Give the doctor each primary's URL in turn, or a user that may ask.";
+            section.add(Finding::advice(TOPIC, text, fix));
             return Ok(Vec::new());
         }
         view => view?.ranges,
@@ -106,11 +81,16 @@ pub(super) async fn primary(
     settings: &Settings,
     section: &mut Section,
 ) -> Checked<()> {
-    section.add(server(patient).await?);
-    section.add(round_trip(patient).await?);
-    section.add(tracking(patient).await?);
-    section.add(memory(patient, settings).await?);
-    section.add(keyspace_events(patient).await?);
+    if !basics(patient, section).await? {
+        return Ok(());
+    }
+    if patient.duties.apps {
+        section.add(tracking(patient).await?);
+    }
+    if patient.duties.sidecar {
+        section.add(memory(patient, settings).await?);
+        section.add(keyspace_events(patient).await?);
+    }
     rights(patient, settings, &[Role::Sidecar, Role::App], section).await
 }
 
@@ -119,9 +99,20 @@ pub(super) async fn lock_node(
     settings: &Settings,
     section: &mut Section,
 ) -> Checked<()> {
-    section.add(server(patient).await?);
-    section.add(round_trip(patient).await?);
+    if !basics(patient, section).await? {
+        return Ok(());
+    }
     rights(patient, settings, &[Role::LockNode], section).await
+}
+
+/// Tells whether the server holds data, without which no other check means anything.
+async fn basics(patient: &mut Patient, section: &mut Section) -> Checked<bool> {
+    section.add(server(patient).await?);
+    if patient.says("mode") == "sentinel" {
+        return Ok(false);
+    }
+    section.add(round_trip(patient).await?);
+    Ok(true)
 }
 
 async fn server(patient: &mut Patient) -> Checked {
@@ -169,11 +160,19 @@ async fn tracking(patient: &Patient) -> Checked {
     let reply = patient.ask_apart(&["HELLO 3", "CLIENT TRACKING ON OPTIN"]).await?;
     let user = patient.user();
     Ok(match Frame(&reply) {
-        frame if !frame.is_error() => Finding::ok(TOPIC, "Redis announces changes, so L1 works."),
+        frame if !frame.is_error() => Finding::ok(
+            TOPIC,
+            "Redis accepts CLIENT TRACKING, which L1 needs. The audit can show that changes arrive.",
+        ),
         _ if refusal(&reply).is_some() => {
             let text = format!("L1 is off for apps that log in as {user}.");
-            let fix = format!("ACL SETUSER {} +client|tracking", quoted(&user));
-            Finding::advice(TOPIC, text, fix).grave_if(is_for_apps(patient))
+            let finding = Finding::fault(TOPIC, text, set_user(&user, [TRACKING.to_owned()]));
+            match patient.duties.sidecar && user != "default" {
+                true => {
+                    finding.remark("If no app logs in as this user, pass --role sidecar instead.")
+                }
+                false => finding,
+            }
         }
         frame => Finding::fault(
             TOPIC,
@@ -188,23 +187,18 @@ async fn memory(patient: &mut Patient, settings: &Settings) -> Checked {
     let info = InfoDict::new(&Frame(&patient.ask("INFO memory").await?).lossy_text());
     let Some(used) = info.get::<f64>("used_memory") else {
         let text = "Not known without INFO. Fills are shed only after an OOM error.";
-        return Ok(Finding::advice(TOPIC, text, "Allow INFO, as below."));
+        return Ok(Finding::advice(
+            TOPIC,
+            text,
+            "Let the sidecar's user run INFO, as under Rights.",
+        ));
     };
     let policy: String = info.get("maxmemory_policy").unwrap_or_default();
     let maxmemory = info.get::<f64>("maxmemory").filter(|limit| *limit > 0.0);
     let (limit, name) = match (maxmemory, settings.admission.budget) {
         (Some(limit), _) => (limit, format!("maxmemory, {policy}")),
         (None, Some(budget)) => (budget as f64, "admission.budget".to_owned()),
-        (None, None) => {
-            return Ok(Finding::advice(
-                TOPIC,
-                format!(
-                    "{:.1} MiB used, with no maxmemory, so no fill is shed to save Redis.",
-                    used / MIB
-                ),
-                "CONFIG SET maxmemory 3gb, say, for a host with 4 GB; or set admission.budget.",
-            ));
-        }
+        (None, None) => return Ok(no_limit(used, info.get("total_system_memory"))),
     };
     let text = format!("{:.1} of {:.1} MiB used ({name}).", used / MIB, limit / MIB);
     // Under an evicting policy, full is normal.
@@ -217,6 +211,26 @@ async fn memory(patient: &mut Patient, settings: &Settings) -> Checked {
         ),
         false => Finding::ok(TOPIC, text),
     })
+}
+
+fn no_limit(used: f64, host: Option<f64>) -> Finding {
+    let text =
+        format!("{:.1} MiB used, with no maxmemory, so no fill is shed to save Redis.", used / MIB);
+    // A limit near what is used would refuse writes, or evict keys, as soon as it is pasted.
+    match host.map(|host| host * 0.75).filter(|limit| *limit > used * 2.0) {
+        Some(limit) => {
+            Finding::advice("Memory", text, format!("CONFIG SET maxmemory {:.0}mb", limit / MIB))
+                .remark(
+                    "That is 3/4 of its host's memory. Use less if Redis shares the host or has a \
+                     container's limit, or set admission.budget instead.",
+                )
+        }
+        None => Finding::advice(
+            "Memory",
+            text,
+            "Set maxmemory to what Redis's host can spare, or set admission.budget.",
+        ),
+    }
 }
 
 async fn keyspace_events(patient: &mut Patient) -> Checked {
@@ -240,62 +254,4 @@ async fn keyspace_events(patient: &mut Patient) -> Checked {
             format!("CONFIG SET notify-keyspace-events {flags}{missing}"),
         ),
     })
-}
-
-async fn rights(
-    patient: &mut Patient,
-    settings: &Settings,
-    roles: &[Role],
-    section: &mut Section,
-) -> Checked<()> {
-    const TOPIC: &str = "Rights";
-    let (user, mut has_all) = (patient.user(), true);
-    let has_field_ttls = !is_unknown(&patient.ask("HPTTL").await?);
-    for need in roles.iter().flat_map(|role| NEEDS.iter().filter(move |need| need.role == *role)) {
-        let Need { role, when, feature, otherwise, .. } = *need;
-        let applies = match when {
-            When::Always => true,
-            When::FieldTtls => has_field_ttls,
-            When::Cluster => patient.is_in_cluster(),
-            When::CacheKeys | When::Events => when.is_asked_for(settings),
-        };
-        if !applies {
-            continue;
-        }
-        let Lack { rules, commands } = Lack::of(need, patient, settings).await?;
-        has_all &= rules.is_empty() && commands.is_empty();
-        let is_grave =
-            role == Role::LockNode || (role == Role::Sidecar && when.is_asked_for(settings));
-        if !commands.is_empty() {
-            let text = format!("{feature}: Redis has no {}, so {otherwise}.", commands.join(", "));
-            let fix = "Remove the rename-command from redis.conf, if the server is yours.";
-            section.add(Finding::advice(TOPIC, text, fix).grave_if(is_grave));
-        }
-        if !rules.is_empty() {
-            let text = match role == Role::App && !is_for_apps(patient) {
-                true => format!("{feature}: if apps log in as {user} too, {otherwise}."),
-                false => format!("{feature}: {user} lacks rights, so {otherwise}."),
-            };
-            let fix = format!("ACL SETUSER {} {}", quoted(&user), rules.join(" "));
-            section.add(Finding::advice(TOPIC, text, fix).grave_if(is_grave));
-        }
-    }
-    if has_all {
-        section
-            .add(Finding::ok(TOPIC, format!("{user} has every right that these settings need.")));
-    }
-    Ok(())
-}
-
-/// A user with another name may be the sidecar's alone.
-fn is_for_apps(patient: &Patient) -> bool {
-    patient.user() == "default"
-}
-
-/// As redis-cli reads it.
-fn quoted(word: &str) -> String {
-    match word.contains(['"', '\'', '\\', ' ']) {
-        true => format!("\"{}\"", word.as_bytes().escape_ascii()),
-        false => word.to_owned(),
-    }
 }

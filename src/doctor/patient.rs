@@ -4,8 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 
+use super::grants::Duties;
 use crate::{
-    config::{Credentials, Settings},
+    config::{Credentials, Settings, UserRole},
     resp::{Frame, Protocol},
     topology::View,
     upstream::{Dialer, LinkError, Wire, hello, in_time},
@@ -18,6 +19,7 @@ pub(super) struct Patient {
     /// In RESP2, where every command has a reply.
     wire: Wire,
     greeting: Bytes,
+    pub duties: Duties,
 }
 
 impl Patient {
@@ -25,6 +27,7 @@ impl Patient {
         dialer: Arc<Dialer>,
         credentials: Option<&Credentials>,
         settings: &Settings,
+        role: Option<UserRole>,
     ) -> Result<Self, LinkError> {
         let timeout = settings.limits.timeout;
         let greeting = async {
@@ -33,13 +36,13 @@ impl Patient {
             Ok((wire.success().await?, wire))
         };
         let (greeting, wire) = in_time(timeout, greeting).await?;
-        Ok(Self { dialer, credentials: credentials.cloned(), timeout, wire, greeting })
+        let duties = Duties::of(&user_in(credentials), role);
+        Ok(Self { dialer, credentials: credentials.cloned(), timeout, wire, greeting, duties })
     }
 
     /// The name of the user that the doctor has logged in as.
     pub fn user(&self) -> String {
-        let name = self.credentials.as_ref().map_or(&b"default"[..], |given| &given.user);
-        String::from_utf8_lossy(name).into_owned()
+        user_in(self.credentials.as_ref())
     }
 
     /// A field of the reply to HELLO.
@@ -57,6 +60,14 @@ impl Patient {
     /// Sends a command whose words are apart by spaces.
     pub async fn ask(&mut self, command: &str) -> Result<Bytes, LinkError> {
         in_time(self.timeout, exchange(&mut self.wire, command)).await
+    }
+
+    /// Likewise, with `key`, which may hold spaces, for each word `KEY`.
+    pub async fn ask_about(&mut self, command: &str, key: &[u8]) -> Result<Bytes, LinkError> {
+        let words =
+            command.split(' ').map(|word| if word == "KEY" { key } else { word.as_bytes() });
+        self.wire.queue(&words.collect::<Vec<_>>());
+        in_time(self.timeout, self.wire.reply()).await
     }
 
     /// Sends commands on a connection that is closed afterwards, whatever state they leave it in.
@@ -79,6 +90,10 @@ impl Patient {
     pub async fn view(&mut self) -> Result<View, LinkError> {
         in_time(self.timeout, View::ask(&mut self.wire, &self.dialer.address())).await
     }
+}
+
+fn user_in(credentials: Option<&Credentials>) -> String {
+    String::from_utf8_lossy(credentials.map_or(&b"default"[..], |given| &given.user)).into_owned()
 }
 
 async fn exchange(wire: &mut Wire, command: &str) -> Result<Bytes, LinkError> {

@@ -17,11 +17,13 @@ pub(super) struct Finding {
     topic: &'static str,
     text: String,
     fix: Option<String>,
+    /// Kept off the line of a fix that can be pasted.
+    remark: Option<String>,
 }
 
 impl Finding {
     pub fn ok(topic: &'static str, text: impl Into<String>) -> Self {
-        Self { grade: Grade::Ok, topic, text: text.into(), fix: None }
+        Self { grade: Grade::Ok, topic, text: text.into(), fix: None, remark: None }
     }
 
     pub fn advice(topic: &'static str, text: impl Into<String>, fix: impl Into<String>) -> Self {
@@ -30,6 +32,10 @@ impl Finding {
 
     pub fn fault(topic: &'static str, text: impl Into<String>, fix: impl Into<String>) -> Self {
         Self::advice(topic, text, fix).grave_if(true)
+    }
+
+    pub fn remark(self, remark: impl Into<String>) -> Self {
+        Self { remark: Some(remark.into()), ..self }
     }
 
     pub fn grave_if(self, is_fault: bool) -> Self {
@@ -71,16 +77,25 @@ impl Report {
     }
 
     fn count(&self, grade: Grade) -> usize {
-        let findings = self.sections.iter().flat_map(|section| &section.findings);
-        findings.filter(|finding| finding.grade == grade).count()
+        self.findings().filter(|finding| finding.grade == grade).count()
+    }
+
+    fn findings(&self) -> impl Iterator<Item = &Finding> {
+        self.sections.iter().flat_map(|section| &section.findings)
     }
 }
+
+/// What keeps each kind of fix when Redis restarts.
+const TO_KEEP: [(&str, &str); 2] = [
+    ("CONFIG SET", "CONFIG REWRITE"),
+    ("ACL SETUSER", "ACL SAVE, or CONFIG REWRITE if Redis has no aclfile"),
+];
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for Section { title, findings } in &self.sections {
             writeln!(f, "{}", printable(title))?;
-            for Finding { grade, topic, text, fix } in findings {
+            for Finding { grade, topic, text, fix, remark } in findings {
                 let grade = match grade {
                     Grade::Ok => "ok",
                     Grade::Advice => "advice",
@@ -90,8 +105,20 @@ impl fmt::Display for Report {
                 if let Some(fix) = fix {
                     writeln!(f, "{:22}Fix: {}", "", printable(fix))?;
                 }
+                if let Some(remark) = remark {
+                    writeln!(f, "{:22}{}", "", printable(remark))?;
+                }
             }
             writeln!(f)?;
+        }
+        for (command, keeper) in TO_KEEP {
+            let mut fixes = self.findings().filter_map(|finding| finding.fix.as_ref());
+            if fixes.any(|fix| fix.starts_with(command)) {
+                writeln!(
+                    f,
+                    "Run {command} on replicas too. To keep it over a restart, run {keeper}."
+                )?;
+            }
         }
         match (self.count(Grade::Fault), self.count(Grade::Advice)) {
             (0, 0) => write!(f, "Everything works."),

@@ -4,6 +4,7 @@ use crate::config::Settings;
 
 /// Stands for the operator's own cache keys.
 pub const CACHE_KEYS: &str = "~cache:*";
+const L1: &str = "L1";
 
 /// Whose credentials a feature uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +42,7 @@ pub const NEEDS: &[Need] = &[
     Need {
         role: Role::App,
         when: When::Always,
-        feature: "L1",
+        feature: L1,
         rules: "+client|tracking +client|caching +pttl +hkeys +ping",
         otherwise: "reads are forwarded",
     },
@@ -154,6 +155,17 @@ pub const NEEDS: &[Need] = &[
         otherwise: "this node casts no vote",
     },
 ];
+
+impl Need {
+    /// Whether its lack is a fault.
+    pub(super) fn is_vital(&self, settings: &Settings) -> bool {
+        match self.role {
+            Role::App => self.feature == L1,
+            Role::Sidecar => self.when.is_asked_for(settings),
+            Role::LockNode => true,
+        }
+    }
+}
 
 impl When {
     /// Whether the settings ask for such a feature, so that its lack is a fault.

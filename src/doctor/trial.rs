@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use super::{
     patient::Patient,
-    rights::{CACHE_KEYS, Need},
+    rights::{CACHE_KEYS, Need, Role},
 };
 use crate::{
     config::{Pattern, Settings},
@@ -64,12 +64,16 @@ impl Lack {
                     lack.rules.push(rule.to_owned());
                 }
                 b'~' if rule == CACHE_KEYS => {
-                    for cache in settings.rules.iter().filter(|rule| rule.cache.is_some()) {
-                        let (rule, key) = rule_and_key(&cache.keys, &token);
-                        lack.try_key(patient, &rule, &key).await?;
+                    for (rule, pattern) in cache_patterns(settings) {
+                        lack.try_key(patient, &rule, &pattern.example(&token)).await?;
                     }
                 }
-                b'~' => lack.try_key(patient, rule, &name).await?,
+                // The sidecar tries an app on these names, which narrowed rules allow too.
+                b'~' if need.role == Role::App && rule.ends_with(":*") => {
+                    let key = rule[1..].replace('*', "{0}nearside:trial");
+                    lack.try_key(patient, rule, key.as_bytes()).await?;
+                }
+                b'~' => lack.try_key(patient, rule, name.as_bytes()).await?,
                 _ => {}
             }
         }
@@ -90,10 +94,10 @@ impl Lack {
         &mut self,
         patient: &mut Patient,
         rule: &str,
-        key: &str,
+        key: &[u8],
     ) -> Result<(), LinkError> {
         for command in KEYED {
-            if is_pattern_refused(&run(patient, command, key).await?) {
+            if is_pattern_refused(&patient.ask_about(&form(command), key).await?) {
                 self.rules.push(rule.to_owned());
                 break;
             }
@@ -102,12 +106,16 @@ impl Lack {
     }
 }
 
-async fn run(patient: &mut Patient, name: &str, key: &str) -> Result<Bytes, LinkError> {
-    let row = ARGUMENTS.iter().find(|(names, _)| names.split(' ').any(|one| one == name));
-    let command = match row {
-        Some((_, arguments)) => format!("{} {}", spelt(name), arguments.replace("KEY", key)),
+/// The command with its arguments.
+fn form(name: &str) -> String {
+    match ARGUMENTS.iter().find(|(names, _)| names.split(' ').any(|one| one == name)) {
+        Some((_, arguments)) => format!("{} {arguments}", spelt(name)),
         None => spelt(name),
-    };
+    }
+}
+
+async fn run(patient: &mut Patient, name: &str, key: &str) -> Result<Bytes, LinkError> {
+    let command = form(name).replace(" KEY", &format!(" {key}"));
     match name {
         "multi" | "subscribe" | "ssubscribe" => patient.ask_apart(&[&command]).await,
         // It has no form that fails, so it is queued and never run.
@@ -134,32 +142,8 @@ fn is_pattern_refused(reply: &[u8]) -> bool {
     refusal(reply).is_some_and(|text| text.contains("to access"))
 }
 
-/// An ACL rule that covers the pattern, and a key that is as like its own as can be guessed.
-fn rule_and_key(pattern: &Pattern, token: &str) -> (String, String) {
-    let is_plain = |byte: &&u8| byte.is_ascii_graphic() && !br#"*?[\"'"#.contains(byte);
-    let prefix: String =
-        pattern.prefix().iter().take_while(is_plain).map(|&byte| char::from(byte)).collect();
-    let key_of = |parts| format!("{prefix}{}", vec![token; parts].join(":"));
-    let key = (0..8).map(key_of).find(|key| *key != prefix && pattern.matches(key.as_bytes()));
-    match pattern.matches(prefix.as_bytes()) && key.is_none() {
-        true => (format!("~{prefix}"), prefix),
-        false => (format!("~{prefix}*"), key.unwrap_or_else(|| key_of(1))),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_rule_for_cache_keys_covers_their_pattern() {
-        for (pattern, rule, key) in [
-            ("cache:*", "~cache:*", "cache:t"),
-            ("geo:{cell}:{radius}", "~geo:*", "geo:t:t"),
-            ("home", "~home", "home"),
-            ("my page:*", "~my*", "myt"),
-        ] {
-            assert_eq!(rule_and_key(&pattern.parse().unwrap(), "t"), (rule.into(), key.into()));
-        }
-    }
+/// Each pattern of cache keys, with the ACL rule that covers it.
+pub(super) fn cache_patterns(settings: &Settings) -> impl Iterator<Item = (String, &Pattern)> {
+    let rules = settings.rules.iter().filter(|rule| rule.cache.is_some());
+    rules.map(|rule| (format!("~{}", rule.keys.to_glob()), &rule.keys))
 }

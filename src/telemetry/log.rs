@@ -1,6 +1,6 @@
 //! Logs go to standard error, one line for each event, and no statement can flood them.
 
-use std::{fmt, time::Duration};
+use std::{fmt, io, time::Duration};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -10,6 +10,7 @@ use tracing_subscriber::{
     registry::LookupSpan,
 };
 
+use super::backlog::Backlog;
 use crate::{
     clock::{AtomicTime, Time},
     config::LogFormat,
@@ -21,9 +22,9 @@ const REPEAT_AFTER: Duration = Duration::from_secs(30);
 /// Its lines answer an operator's signals, one for one.
 const UNLIMITED: &str = "nearside::app";
 
-pub fn init_logs(format: LogFormat) {
-    // A failed write would be reported on standard error too, which panics if that is closed.
-    let logs = tracing_subscriber::fmt().log_internal_errors(false).with_writer(std::io::stderr);
+pub fn init_logs(format: LogFormat) -> io::Result<()> {
+    Backlog::start()?;
+    let logs = tracing_subscriber::fmt().log_internal_errors(false).with_writer(|| Backlog);
     let line = tracing_subscriber::fmt::format().with_target(false);
     match format {
         LogFormat::Text => logs.event_format(Limited::new(line, format)).init(),
@@ -31,6 +32,7 @@ pub fn init_logs(format: LogFormat) {
             logs.json().event_format(Limited::new(line.json().flatten_event(true), format)).init();
         }
     }
+    Ok(())
 }
 
 /// Leaves out the lines beyond a statement's allowance, and counts them in its next line.

@@ -1,9 +1,11 @@
 //! Metrics and logs. Each module declares its own metrics with [`declare_metrics`].
 
+mod backlog;
 mod log;
 
 use std::{collections::BTreeMap, fmt::Write, sync::LazyLock};
 
+pub use backlog::flush_logs;
 pub use log::{Throttle, init_logs};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 

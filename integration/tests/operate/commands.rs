@@ -107,12 +107,43 @@ fn completions_name_the_commands_and_flags_in_each_shell() {
         let script = run(command("completions").args([shell]), 0);
         assert!(script.contains("cache-keys") && script.contains("check"));
     }
-    let ask = "source <(\"$0\" completions bash); COMP_WORDS=(nearside --upst); COMP_CWORD=1
-        _nearside nearside --upst nearside; echo \"${COMPREPLY[@]}\"";
-    let bash = Command::new("bash")
-        .args(["-c", ask, super::BINARY])
-        .output();
-    assert_eq!(bash.unwrap().stdout, b"--upstream\n");
+    let ask = "source <(\"$0\" completions bash); COMP_WORDS=(nearside \"$@\"); COMP_CWORD=$#
+        _nearside nearside \"${COMP_WORDS[$#]}\" \"${COMP_WORDS[$# - 1]}\"; echo \"${COMPREPLY[@]}\"";
+    for (words, offered) in [
+        (&["--upst"][..], "--upstream\n"),
+        (&["--consistency", ""], "ordered strict\n"),
+        (&["check", "--log-format", "j"], "json\n"),
+        (&["--threads", ""], "\n"),
+    ] {
+        let mut bash = Command::new("bash");
+        let output = bash.args(["-c", ask, super::BINARY]).args(words).output();
+        assert_eq!(String::from_utf8(output.unwrap().stdout).unwrap(), offered);
+    }
+}
+
+#[test]
+fn check_gives_a_short_summary_and_the_shipped_file_has_no_rules() {
+    let check = || command("check --config sidecar.toml");
+    let output = run(check(), 0);
+    assert!(output.contains("l1.ttl            60s\n"), "{output}");
+    assert!(output.lines().count() < 20 && !output.contains("rule"));
+    let output = run(check().args(["--cache-keys", "secret:*"]), 0);
+    assert!(output.contains("cache-keys-1") && !output.contains("secret"));
+}
+
+#[test]
+fn check_refuses_addresses_that_could_not_be_listened_on() {
+    let check = |flags: &str, code| run(command(&format!("check --standalone {flags}")), code);
+    assert!(check("--listen 0.0.0.0:7000", 1).contains("--protected-mode off"));
+    check("--listen 0.0.0.0:7000 --protected-mode off", 0);
+    check("--listen 7000 --admin [::1]:7000", 0);
+    for flags in [
+        "--listen 7000 --admin 7000",
+        "--listen 7000 --admin 0.0.0.0:7000",
+        "--listen unix:a --listen unix:a",
+    ] {
+        assert!(check(flags, 1).contains("cannot listen on both"), "{flags}");
+    }
 }
 
 #[test]

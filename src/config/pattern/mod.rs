@@ -1,6 +1,7 @@
 //! Key patterns: Redis's globs over bytes, plus `{name}` parts.
 
 mod automaton;
+mod likeness;
 mod parts;
 mod syntax;
 #[cfg(test)]
