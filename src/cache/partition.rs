@@ -266,9 +266,13 @@ impl Partition {
         self.store.clear()
     }
 
-    /// Redis no longer tracks any name for this link.
-    pub fn forget_tracked_names(&self) {
-        self.ledger.lock().tracked.forget_all();
+    pub fn has_tracked_names(&self) -> bool {
+        self.ledger.lock().tracked.len() > 0
+    }
+
+    /// Redis tracks no more names than this, for all its clients together.
+    pub fn cap_tracked_names(&self, most: usize) {
+        self.ledger.lock().tracked.truncate(most);
     }
 
     pub fn sweep(&self, count: usize, now: Time) -> Sweep {

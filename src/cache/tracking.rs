@@ -55,8 +55,12 @@ impl TrackedNames {
         self.names.remove(&(hash.0 as u32));
     }
 
-    pub fn forget_all(&mut self) {
-        self.names = HashSet::default();
+    pub fn len(&self) -> usize {
+        self.names.len()
+    }
+
+    pub fn truncate(&mut self, most: usize) {
+        self.names = self.names.drain().take(most).collect();
     }
 }
 

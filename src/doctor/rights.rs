@@ -123,7 +123,7 @@ pub const NEEDS: &[Need] = &[
         feature: "Leases and origins",
         rules: "+evalsha +script|load +get +set +del +unlink +pttl +pexpire +copy +select +acl|dryrun \
                 ~nearside:* ~cache:*",
-        otherwise: "one client of each sidecar recomputes a key, not one in the fleet",
+        otherwise: "one client of each sidecar recomputes a key, not one in the fleet, and fills are refused in an outage",
     },
     Need {
         role: Role::Sidecar,

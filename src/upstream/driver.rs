@@ -278,7 +278,7 @@ impl<'a> Driver<'a> {
             }
             _ => {
                 self.link.flush();
-                self.link.l1.forget_tracked_names();
+                self.link.l1.cap_tracked_names(0);
             }
         }
     }

@@ -79,6 +79,9 @@ impl Heartbeat {
         if tracks {
             heartbeat.tracking = is_granted(link, wire.reply().await?)?;
         }
+        if heartbeat.may_audit && link.l1.has_tracked_names() {
+            recount_tracked_names(link, wire).await?;
+        }
         heartbeat.on_beat(link, &greeted, sent);
         Ok(heartbeat)
     }
@@ -184,4 +187,14 @@ fn greeting_field(hello_reply: &[u8], name: &str) -> Option<String> {
     let (OwnedFrame::Map { data, .. }, _) = decode(hello_reply).ok()?? else { return None };
     let (_, value) = data.iter().find(|(field, _)| field.as_str() == Some(name))?;
     value.as_str().map(str::to_owned)
+}
+
+/// Redis keeps the names that a lost connection asked it to track, unless it has restarted or been replaced.
+async fn recount_tracked_names(link: &Link, wire: &mut Wire) -> Result<(), LinkError> {
+    wire.queue(&[b"INFO", b"stats"]);
+    let stats = Frame(&wire.reply().await?).lossy_text();
+    let total =
+        stats.lines().find_map(|line| line.strip_prefix("tracking_total_keys:")?.parse().ok());
+    total.inspect(|total| link.l1.cap_tracked_names(*total));
+    Ok(())
 }

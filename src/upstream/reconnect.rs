@@ -117,7 +117,7 @@ fn fail_unsent(link: &Link, error: &LinkError, lasting: bool) {
     let mut queue = link.queue.lock();
     link.l1.advance_to(queue.end);
     link.flush();
-    link.l1.forget_tracked_names();
+
     queue.outage = lasting.then(|| error.clone());
     queue.db = link.db;
     queue.proven_dbs.clear();

@@ -1,9 +1,9 @@
 //! The byte budget, and what eviction keeps.
 
-use harness::{Client, eventually};
+use harness::{Client, Flavour, Redis, eventually};
 
 use super::{gets, hits_among, stat};
-use crate::promises::relayed::{Relayed, read_often};
+use crate::promises::relayed::{Relayed, call_once_back, read_often};
 use crate::support::nearside;
 
 fn small_l1() -> Relayed {
@@ -84,4 +84,30 @@ fn keys_in_use_outlast_keys_that_were_loaded_and_forgotten() {
     });
     // Evicting in order of arrival would drop each hot key about eight times.
     assert!(missed < 200, "{missed} misses");
+}
+
+#[test]
+fn tracked_names_stay_counted_across_a_reconnect_but_not_a_restart() {
+    let mut redis = Redis::start(Flavour::any());
+    let sidecar = nearside().upstream(redis.url());
+    let sidecar = sidecar.config("l1.tracked_keys = 100").start();
+    let mut client = sidecar.client();
+    let tracked = |redis: &Redis| redis.info().number("tracking_total_keys");
+    for round in 0..3 {
+        let reads = gets(&format!("round{round}"), 0..200);
+        call_once_back(&mut client, "PING");
+        eventually("the limit is reached", || {
+            (0..3).for_each(|_| drop(client.pipeline(&reads)));
+            tracked(&redis) >= 100
+        });
+        redis.client().call("CLIENT KILL TYPE normal");
+    }
+    assert!(tracked(&redis) < 110, "{}", tracked(&redis));
+
+    redis.restart();
+    let reads = gets("after", 0..50);
+    eventually("new keys are tracked again", || {
+        client.pipeline(&reads);
+        tracked(&redis) == 50
+    });
 }
