@@ -23,6 +23,8 @@ impl Lanes {
 
     /// Asks each node that has taken a write of this client, and reports the worst.
     pub async fn wait(&mut self, job: Job) -> Result<Bytes, Lost> {
+        // Each lane first writes a key on its node, for which that node's slots must be known.
+        let _ = Arc::clone(self.topology()).census().await;
         let mut nodes = Vec::new();
         let mut has_lost_writes = std::mem::take(&mut self.has_lost_writes);
         for lane in self.all().1.filter(|lane| lane.has_written) {
