@@ -97,6 +97,11 @@ impl Lanes {
         self.open(&shard.node)
     }
 
+    /// Gives each of its parcels the node that owns its slot now.
+    pub fn address(&mut self, errand: &mut Errand) {
+        errand.parcels.iter_mut().for_each(|parcel| parcel.node = self.open_for(parcel.slot));
+    }
+
     pub fn open(&mut self, node: &Arc<Node>) -> NodeId {
         let id = node.id();
         if self.find(id).is_none_or(Lane::is_spent) && self.transacting_on() != Some(id) {

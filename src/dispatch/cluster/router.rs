@@ -201,7 +201,7 @@ impl Router {
                 && output.len() < MAX_UNREAD
                 && let Some(mut errand) = lanes.postponed.pop_front()
             {
-                errand.parcels.iter_mut().for_each(|one| one.node = lanes.open_for(one.slot));
+                lanes.address(&mut errand);
                 errand.parcels.iter_mut().try_for_each(|parcel| lanes.send(parcel))?;
                 self.flight.push(errand, parallel_writes);
             }
@@ -234,7 +234,7 @@ impl Router {
             };
             match plan(lanes, &Incoming { request, offset, bytes }, limits, is_captive) {
                 Plan::Errand(mut errand, length) => {
-                    errand.parcels.iter_mut().for_each(|one| one.node = lanes.open_for(one.slot));
+                    lanes.address(&mut errand);
                     if !self.flight.admits(&errand, parallel_writes) {
                         return Ok(Stop::InTheWay);
                     }
@@ -283,9 +283,8 @@ fn plan(lanes: &Lanes, incoming: &Incoming<'_>, limits: RequestLimits, is_captiv
     let request = &incoming.request;
     let command = lookup(request);
     let errand = match (command.kind_of(request), command.spread(request)) {
-        (Quit, _) => return Plan::Leave,
+        (Quit | Http, _) => return Plan::Leave,
         (Reset, _) if request.count() == 1 => return Plan::Leave,
-        (Http, _) => return Plan::Leave,
         _ if is_captive => return Plan::Job,
         (Multi, _) if lanes.watch.is_none() => {
             let block = shareable_transaction(incoming, limits).map(|end| &incoming.bytes[..end]);
