@@ -45,13 +45,14 @@ fn a_combination_outlives_its_keys_and_then_makes_room() {
     let (mut app, key) = (fleet.sidecars[0].client(), near(PARIS));
     assert!(app.call(["GET", &key]).is_nil());
     app.ok(["SET", &key, "old", "EX", "1"]);
-    let mut limits = 0..;
+    let mut attempts = 0;
+    // Always the same one: another could take the slot, lose its fill, and keep the next one out.
     eventually("another is kept", || {
-        let other = format!("geo:u09tv:100:{}", limits.next().unwrap());
-        fill(&fleet.sidecars[1], &other)
+        attempts += 1;
+        fill(&fleet.sidecars[1], "geo:u09tv:100:7")
     });
     assert!(!fleet.has(&key));
-    assert!(limits.start > 1);
+    assert!(attempts > 1);
 }
 
 #[test]
